@@ -1,0 +1,3 @@
+//! Expression matrices and what is computed from a cell's neighbors.
+
+pub mod counts;

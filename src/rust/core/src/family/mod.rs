@@ -1,0 +1,3 @@
+//! Likelihoods and their derivatives.
+
+pub mod gamma_terms;

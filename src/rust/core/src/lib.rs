@@ -1,0 +1,15 @@
+//! The smiDE engine. A module uses only those listed above it.
+
+pub mod error;
+
+pub mod math;
+
+pub mod batch;
+
+pub mod linalg;
+
+pub mod spatial;
+
+pub mod data;
+
+pub mod family;

@@ -1,0 +1,3 @@
+//! Factorizations and solves.
+
+pub mod dense;

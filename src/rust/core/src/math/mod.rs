@@ -1,0 +1,4 @@
+//! Special functions and loops that use vector instructions.
+
+pub mod simd;
+pub mod special;

@@ -1,0 +1,4 @@
+library(testthat)
+library(smiDE)
+
+test_check("smiDE")
