@@ -2,5 +2,15 @@
 # nolint start
 rust_available_threads <- function(arguments) .Call(wrap__rust_available_threads, arguments)
 
+rust_covariate_values <- function(arguments) .Call(wrap__rust_covariate_values, arguments)
+
+rust_count_non_counts <- function(arguments) .Call(wrap__rust_count_non_counts, arguments)
+
+rust_cluster_cells <- function(arguments) .Call(wrap__rust_cluster_cells, arguments)
+
+rust_nearest_cells <- function(arguments) .Call(wrap__rust_nearest_cells, arguments)
+
+rust_distance_to <- function(arguments) .Call(wrap__rust_distance_to, arguments)
+
 
 # nolint end

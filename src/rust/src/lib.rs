@@ -4,6 +4,8 @@ use extendr_api::prelude::*;
 
 mod boundary;
 mod convert;
+mod covariates;
+mod spatial;
 
 // The count respects the process's CPU affinity and its container's quota.
 #[extendr]
@@ -16,5 +18,7 @@ fn rust_available_threads(arguments: List) -> List {
 
 extendr_module! {
     mod smiDE;
+    use covariates;
+    use spatial;
     fn rust_available_threads;
 }

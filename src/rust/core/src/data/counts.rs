@@ -21,6 +21,20 @@ impl<'a> SparseColumns<'a> {
         let span = self.starts[column] as usize..self.starts[column + 1] as usize;
         (&self.rows[span.clone()], &self.values[span])
     }
+
+    /// The columns that have an entry.
+    pub fn filled_columns(&self) -> Vec<usize> {
+        (0..self.n_columns())
+            .filter(|&column| self.starts[column] < self.starts[column + 1])
+            .collect()
+    }
+}
+
+/// How many values are negative, and how many have a fractional part.
+pub fn count_non_counts(values: &[f64]) -> [usize; 2] {
+    crate::vectorized!(values.iter().fold([0, 0], |[negative, fractional], &value| {
+        [negative + usize::from(value < 0.0), fractional + usize::from(value != value.trunc())]
+    }))
 }
 
 /// The stored entries of one gene, by increasing position in the list of cells.
@@ -62,7 +76,10 @@ impl GeneRows {
     pub fn gather(counts: SparseColumns, genes: &[usize], cells: &[usize]) -> Self {
         let genes_per_band = genes.len().div_ceil(rayon::current_num_threads()).max(1);
         let bands = genes.par_chunks(genes_per_band);
-        Self { genes_per_band, bands: bands.map(|band| Band::gather(counts, band, cells)).collect() }
+        Self {
+            genes_per_band,
+            bands: bands.map(|band| Band::gather(counts, band, cells)).collect(),
+        }
     }
 
     pub fn gene(&self, position: usize) -> GeneRow<'_> {
@@ -84,8 +101,8 @@ impl Band {
         let last = genes.iter().max().map_or(0, |&gene| gene as i32);
         let entries = |column: usize| {
             let (rows, values) = counts.column(column);
-            let span = rows.partition_point(|&row| row < first)
-                ..rows.partition_point(|&row| row <= last);
+            let span =
+                rows.partition_point(|&row| row < first)..rows.partition_point(|&row| row <= last);
             let positions = rows[span.clone()].iter().map(|&row| position_of[row as usize]);
             positions.zip(&values[span]).filter(|(position, _)| *position != UNUSED)
         };

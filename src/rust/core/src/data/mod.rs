@@ -1,3 +1,5 @@
 //! Expression matrices and what is computed from a cell's neighbors.
 
 pub mod counts;
+pub mod covariate;
+pub mod rank;

@@ -1,0 +1,269 @@
+# From the matrix and the table that users have to checked counts, ids, coordinates, labels and samples.
+# `arg` is the name of the user's argument.
+
+# A `dgCMatrix` with distinct names on both sides. One that is valid already is not copied.
+as_counts <- function(x, arg, call = caller_env()) {
+  if (is.data.frame(x)) {
+    text <- names(x)[!vapply(x, is.numeric, logical(1))]
+    if (length(text) > 0) {
+      abort_smide(
+        c(
+          "{.arg {arg}} must hold only numbers, but its column {.val {text[1]}} does not.",
+          i = "Gene names and cell ids belong in the row and column names."
+        ),
+        "counts",
+        call = call
+      )
+    }
+    x <- as.matrix(x)
+  }
+  if (!inherits(x, "Matrix") && !(is.matrix(x) && (is.numeric(x) || is.logical(x)))) {
+    abort_smide("{.arg {arg}} must be a numeric matrix of genes by cells, not {describe_value(x)}.", "counts",
+      call = call
+    )
+  }
+  if (any(dim(x) == 0)) {
+    abort_smide("{.arg {arg}} is empty: it has {nrow(x)} row{?s} and {ncol(x)} column{?s}.", "counts", call = call)
+  }
+  check_matrix_names(rownames(x), "row", arg, call)
+  check_matrix_names(colnames(x), "column", arg, call)
+  x <- as_sparse(x)
+  if (!is.finite(sum(x@x))) {
+    abort_smide(
+      c(
+        "{.arg {arg}} has {sum(!is.finite(x@x))} missing or infinite value{?s}.",
+        i = "The first is in row {.val {rownames(x)[x@i[which.min(is.finite(x@x))] + 1]}}. Replace or remove them."
+      ),
+      "counts",
+      call = call
+    )
+  }
+  x
+}
+
+as_sparse <- function(x) {
+  if (inherits(x, "dgCMatrix")) {
+    return(x)
+  }
+  if (is.matrix(x)) {
+    # Without this step, Matrix would test a square matrix for symmetry and might merge its dimnames.
+    x <- methods::as(unclass(x), "generalMatrix")
+  }
+  methods::as(methods::as(methods::as(x, "CsparseMatrix"), "generalMatrix"), "dMatrix")
+}
+
+check_matrix_names <- function(names, side, arg, call) {
+  if (is.null(names) || anyNA(names) || !all(nzchar(names))) {
+    abort_smide(
+      c("Every {side} of {.arg {arg}} needs a name.", i = "Name the rows by gene and the columns by cell id."),
+      "counts",
+      call = call
+    )
+  }
+  repeated <- anyDuplicated(names)
+  if (repeated > 0) {
+    abort_smide(
+      c(
+        "{.arg {arg}} has duplicate {side} names, such as {.val {names[repeated]}}.",
+        i = "Merge or rename them, for example with {.fn make.unique}."
+      ),
+      "duplicates",
+      call = call
+    )
+  }
+}
+
+check_raw_counts <- function(counts, arg, call = caller_env()) {
+  found <- count_non_counts(counts@x)
+  if (found$negative + found$fractional > 0) {
+    abort_smide(
+      c(
+        "{.arg {arg}} must hold raw counts.",
+        x = if (found$negative > 0) "Found {found$negative} negative value{?s}.",
+        x = if (found$fractional > 0) "Found {found$fractional} value{?s} with a fractional part.",
+        i = "Pass the matrix as it was before normalization."
+      ),
+      "counts",
+      call = call
+    )
+  }
+}
+
+check_cell_table <- function(metadata, arg = "metadata", call = caller_env()) {
+  if (!is.data.frame(metadata)) {
+    abort_smide("{.arg {arg}} must be a data frame with a row per cell, not {describe_value(metadata)}.", "argument",
+      call = call
+    )
+  }
+  if (nrow(metadata) == 0) {
+    abort_smide("{.arg {arg}} has no rows.", "argument", call = call)
+  }
+}
+
+# The values of the one column that `column` names.
+cell_column <- function(metadata, column, arg, call = caller_env()) {
+  check_string(column, arg, call = call)
+  check_columns(metadata, column, arg, call = call)
+  values <- metadata[[column]]
+  if (!is.atomic(values) || length(values) != nrow(metadata)) {
+    abort_smide("Column {.val {column}} must hold one plain value per cell, not {describe_value(values)}.", "column",
+      call = call
+    )
+  }
+  values
+}
+
+# Ids as text. `as.character()` would write the number 100000 as "1e+05".
+as_ids <- function(x) {
+  if (!is.double(x) || is.object(x)) {
+    return(as.character(x))
+  }
+  whole <- is.finite(x) & x == round(x)
+  ids <- sprintf("%.0f", x)
+  ids[!whole] <- as.character(x[!whole])
+  ids
+}
+
+# From `column`, or else from row names that are not mere row numbers.
+cell_ids <- function(metadata, column, arg, call = caller_env()) {
+  check_string(column, arg, call = call)
+  if (!column %in% names(metadata) && is.character(attr(metadata, "row.names"))) {
+    return(rownames(metadata))
+  }
+  ids <- as_ids(cell_column(metadata, column, arg, call))
+  if (anyNA(ids)) {
+    abort_smide(
+      c("Column {.val {column}} has {sum(is.na(ids))} missing cell id{?s}.", i = "Name or remove those cells."),
+      "ids",
+      call = call
+    )
+  }
+  repeated <- anyDuplicated(ids)
+  if (repeated > 0) {
+    abort_smide(
+      c(
+        "Column {.val {column}} has duplicate cell ids, such as {.val {ids[repeated]}}.",
+        i = "If ids repeat between slides or fields of view, paste those in front of them."
+      ),
+      "duplicates",
+      call = call
+    )
+  }
+  ids
+}
+
+# The counts as genes by cells, and the column of each id (NA if it has none).
+match_cells <- function(counts, ids, arg, call = caller_env()) {
+  columns <- match_ids(ids, colnames(counts))
+  if (anyNA(columns)) {
+    rows <- match_ids(ids, rownames(counts))
+    if (sum(!is.na(rows)) > sum(!is.na(columns))) {
+      return(list(counts = Matrix::t(counts), columns = rows))
+    }
+  }
+  if (all(is.na(columns))) {
+    abort_smide(
+      c(
+        "No cell id in the metadata is a column name of {.arg {arg}}.",
+        x = "The metadata has {.val {utils::head(ids, 3)}}; {.arg {arg}} has {.val {utils::head(colnames(counts), 3)}}.",
+        i = "Name the column that holds the same ids as the matrix."
+      ),
+      "ids",
+      call = call
+    )
+  }
+  list(counts = counts, columns = columns)
+}
+
+# `colnames(x) <- 1e5` stores "1e+05", so ids that are round numbers get a second try in that form.
+match_ids <- function(ids, names) {
+  positions <- data.table::chmatch(ids, names)
+  absent <- which(is.na(positions))
+  round <- absent[grepl("^[1-9][0-9]*00000$", ids[absent])]
+  positions[round] <- data.table::chmatch(as.character(as.numeric(ids[round])), names)
+  positions
+}
+
+# An n x 2 matrix of finite numbers. `arg` has one name for both columns, or one for each.
+cell_coordinates <- function(metadata, columns, arg, call = caller_env()) {
+  if (length(columns) != 2 || identical(columns[[1]], columns[[2]])) {
+    abort_smide("{.arg {arg}} must name two different columns, with the x and y coordinates.", "coordinates",
+      call = call
+    )
+  }
+  arg <- rep_len(arg, 2)
+  cbind(
+    coordinate_column(metadata, columns[[1]], arg[1], call),
+    coordinate_column(metadata, columns[[2]], arg[2], call)
+  )
+}
+
+coordinate_column <- function(metadata, column, arg, call) {
+  values <- cell_column(metadata, column, arg, call)
+  if (!is.numeric(values)) {
+    text <- as.character(values)
+    text <- text[!is.na(text) & is.na(suppressWarnings(as.numeric(text)))]
+    abort_smide(
+      c(
+        "The coordinates in column {.val {column}} must be numbers, not {.cls {class(values)[1]}}.",
+        x = if (length(text) > 0) "It holds {.val {text[1]}}.",
+        i = "Convert the column with {.code as.numeric(as.character())}."
+      ),
+      "coordinates",
+      call = call
+    )
+  }
+  # Squared distances between larger numbers would overflow.
+  unusable <- which(is.na(values) | abs(values) > 1e100)
+  if (length(unusable) > 0) {
+    abort_smide(
+      c(
+        "Column {.val {column}} has {length(unusable)} missing or infinite coordinate{?s}.",
+        i = "The first is in row {unusable[1]}. Remove the cells that have no position."
+      ),
+      "coordinates",
+      call = call
+    )
+  }
+  as.double(values)
+}
+
+# Returns `values`, with a warning if two labels differ only in letter case or surrounding spaces.
+cell_labels <- function(values, arg, call = caller_env()) {
+  labels <- as.character(unique(values))
+  labels <- labels[!is.na(labels) & validEnc(labels)]
+  plain <- tolower(trimws(labels, whitespace = "[\\h\\v]"))
+  repeated <- anyDuplicated(plain)
+  if (repeated > 0) {
+    warn_smide(
+      c(
+        "{.arg {arg}} has labels that differ only in case or spaces: {.val {labels[plain == plain[repeated]]}}.",
+        i = "They count as different labels. If they mean the same, spell them alike."
+      ),
+      "labels"
+    )
+  }
+  invisible(values)
+}
+
+# A factor of the labels that occur, in an order that depends on neither the cells' order nor the locale.
+as_labels <- function(values) {
+  levels <- sort(unique(values), method = "radix")
+  structure(match(values, levels), levels = make.unique(as_ids(levels)), class = "factor")
+}
+
+# The cell types as a factor. A cell without one is NA, and counts as a neighbor of another type.
+cell_types <- function(metadata, column, arg, call = caller_env()) {
+  types <- as_labels(cell_column(metadata, column, arg, call))
+  if (nlevels(types) == 0) {
+    abort_smide("Column {.val {column}} has no cell types: all its values are missing.", "labels", call = call)
+  }
+  cell_labels(levels(types), column, call)
+  if (anyNA(types)) {
+    inform_smide(
+      "{sum(is.na(types))} cell{?s} without a label in {.val {column}} count{?s/} only as {?a neighbor/neighbors}.",
+      "labels"
+    )
+  }
+  types
+}

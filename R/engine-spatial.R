@@ -1,0 +1,49 @@
+# The engine's geometry. `coords` is an n x 2 double matrix and `sample` a factor or codes from 1.
+
+# Cluster of each cell, and the center and sample of each cluster. `k` is the total over samples.
+cluster_cells <- function(coords, sample, k, seed = 1, threads = 1L) {
+  arguments <- list(coords = coords, sample = as.integer(sample), k = as.integer(k), seed = as.double(seed))
+  clusters <- call_engine(rust_cluster_cells, arguments, threads)
+  clusters$centers <- matrix(clusters$centers, ncol = 2)
+  clusters
+}
+
+# Each cell's nearest other `cell`, and its `spacing`: the distance to the nearest other position.
+nearest_cells <- function(coords, sample, threads = 1L) {
+  call_engine(rust_nearest_cells, list(coords = coords, sample = as.integer(sample)), threads)
+}
+
+# The median spacing of cells; NA if no sample has two positions.
+nearest_distance <- function(coords, sample, threads = 1L) {
+  stats::median(nearest_cells(coords, sample, threads)$spacing, na.rm = TRUE)
+}
+
+distance_to_targets <- function(coords, sample, is_target, threads = 1L) {
+  arguments <- list(coords = coords, sample = as.integer(sample), is_target = as.integer(is_target))
+  call_engine(rust_distance_to, arguments, threads)$distance
+}
+
+count_non_counts <- function(values) {
+  call_engine(rust_count_non_counts, list(values = values))
+}
+
+# What the engine reads of `covariates`, for the rows `genes` of the counts.
+covariate_arguments <- function(covariates, genes, call = caller_env()) {
+  lapply(unname(covariates), function(covariate) {
+    if (covariate$kind == "stored") {
+      covariate$rows <- stored_rows(covariate, genes, call)
+    }
+    lapply(covariate, function(part) if (inherits(part, "dgCMatrix")) sparse_slots(part) else part)
+  })
+}
+
+# A dense cells x genes matrix of one covariate. `cells` and `genes` are columns and rows of `counts`.
+covariate_values <- function(covariate, counts, cells, genes, threads = 1L) {
+  arguments <- list(
+    covariates = covariate_arguments(list(covariate), genes),
+    counts = sparse_slots(counts), cells = as.integer(cells), genes = as.integer(genes)
+  )
+  values <- call_engine(rust_covariate_values, arguments, threads)$values
+  dim(values) <- c(length(cells), length(genes))
+  values
+}

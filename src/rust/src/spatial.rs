@@ -1,0 +1,62 @@
+//! Clusters, meshes and nearest cells.
+
+use extendr_api::prelude::*;
+use smide_core::spatial::{Point, kmeans, tree};
+
+use crate::boundary::{in_parallel, respond};
+
+/// Positions counted from one, as R counts them.
+pub fn from_one(positions: impl IntoIterator<Item = usize>) -> Vec<i32> {
+    positions.into_iter().map(|position| position as i32 + 1).collect()
+}
+
+/// The values of a matrix with these rows, by column.
+fn by_column<T: Copy, const N: usize>(rows: &[[T; N]]) -> Vec<T> {
+    (0..N).flat_map(|column| rows.iter().map(move |row| row[column])).collect()
+}
+
+#[extendr]
+fn rust_cluster_cells(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (points, sample): (Vec<Point>, _) = (a.points("coords")?, a.indices("sample")?);
+        let (k, seed) = (a.value("k")?, a.value("seed")?);
+        let clusters = in_parallel(a, |progress| {
+            Ok(kmeans::cluster_cells(&points, &sample, k, seed, progress))
+        })?;
+        Ok(list!(
+            cluster = from_one(clusters.cluster),
+            centers = by_column(&clusters.centers),
+            sample = from_one(clusters.sample)
+        ))
+    })
+}
+
+#[extendr]
+fn rust_nearest_cells(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (points, sample) = (a.points("coords")?, a.indices("sample")?);
+        let nearest = in_parallel(a, |_| Ok(tree::nearest_cells(&points, &sample)))?;
+        let cell: Vec<_> =
+            nearest.iter().map(|found| found.cell.map(|cell| cell as i32 + 1)).collect();
+        let spacing: Vec<_> = nearest.iter().map(|found| found.spacing).collect();
+        Ok(list!(cell = cell, spacing = spacing))
+    })
+}
+
+#[extendr]
+fn rust_distance_to(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (points, sample) = (a.points("coords")?, a.indices("sample")?);
+        let is_target: Vec<bool> = a.integers("is_target")?.iter().map(|&flag| flag == 1).collect();
+        let distance =
+            in_parallel(a, |_| Ok(tree::distance_to_targets(&points, &sample, &is_target)))?;
+        Ok(list!(distance = distance))
+    })
+}
+
+extendr_module! {
+    mod spatial;
+    fn rust_cluster_cells;
+    fn rust_nearest_cells;
+    fn rust_distance_to;
+}
