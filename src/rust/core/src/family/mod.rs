@@ -1,3 +1,4 @@
 //! Likelihoods and their derivatives.
 
 pub mod gamma_terms;
+pub mod negative_binomial;
