@@ -7,11 +7,18 @@
 #[macro_export]
 macro_rules! vectorized {
     ($body:expr) => {
-        pulp::Arch::new().dispatch(
+        $crate::math::simd::dispatch(
             #[inline(always)]
             || $body,
         )
     };
+}
+
+/// The bound makes the closure `FnOnce`. Any other kind is called through a shim that the compiler
+/// does not inline when the body is long, and the body then gets no vector instructions.
+#[inline(always)]
+pub fn dispatch<T>(body: impl FnOnce() -> T) -> T {
+    pulp::Arch::new().dispatch(body)
 }
 
 const LANES: usize = 16;
