@@ -63,7 +63,8 @@ print_table <- function(table, title = NULL, digits = 3) {
 # Prints the machine and the versions that the figures belong to.
 print_hardware <- function() {
   machine <- if (file.exists("/proc/cpuinfo")) {
-    sprintf("%s, %.0f GiB", proc_field("/proc/cpuinfo", "model name"), proc_kilobytes("/proc/meminfo", "MemTotal") / 2^20)
+    memory <- proc_kilobytes("/proc/meminfo", "MemTotal") / 2^20
+    sprintf("%s, %.0f GiB", proc_field("/proc/cpuinfo", "model name"), memory)
   } else {
     Sys.info()[["machine"]]
   }

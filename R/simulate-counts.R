@@ -1,0 +1,104 @@
+# From expected to observed counts. All of these use the current random state.
+
+# Negative binomial counts with variance mean + mean^2 / size, in the shape of `mean`; Poisson for
+# `size = Inf`. Most means in a tissue are small, and inverting the distribution function there
+# takes a quarter of the time of `rnbinom()`.
+draw_counts <- function(mean, size = Inf) {
+  counts <- numeric(length(mean))
+  # The count is the number of k >= 0 with P(Y > k) > u. As P(Y > 0) <= mean, it is 0 if u >= mean.
+  u <- stats::runif(length(mean))
+  active <- which(u < mean)
+  large <- active[mean[active] > 3]
+  counts[large] <- stats::rnbinom(length(large), size = size, mu = mean[large])
+  active <- active[mean[active] <= 3]
+  mu <- mean[active]
+  mass <- exp(if (is.finite(size)) -size * log1p(mu / size) else -mu)
+  ratio <- mu / (1 + mu / size)
+  excess <- 1 - mass - u[active]
+  k <- 0
+  while (length(active) > 0) {
+    more <- which(excess > 0)
+    active <- active[more]
+    ratio <- ratio[more]
+    mass <- mass[more] * ratio * ((1 + k / size) / (k + 1))
+    excess <- excess[more] - mass
+    k <- k + 1
+    counts[active] <- k
+  }
+  attributes(counts) <- attributes(mean)
+  counts
+}
+
+# Where the transcripts of one sample's cells go astray. Contact between two cells falls as
+# exp(-d / s), s being the median distance to the nearest cell, and ends at 3 s. A cell with
+# average contact loses the share `leakage`. Row i of `to` holds 16 neighbors of cell i, drawn by
+# contact, and each lost transcript goes to one of them.
+leak_routes <- function(coords, leakage) {
+  n_cells <- nrow(coords)
+  edges <- if (leakage > 0) contact_edges(coords)
+  if (length(edges$from) == 0) {
+    return(NULL)
+  }
+  cumulative <- c(0, cumsum(edges$contact))
+  last <- cumsum(tabulate(edges$from, n_cells))
+  bounds <- cumulative[c(0, last) + 1]
+  contact <- diff(bounds)
+  to <- vapply(1:16, function(k) {
+    edges$to[findInterval(bounds[-1] - contact * stats::runif(n_cells), cumulative)]
+  }, integer(n_cells))
+  list(share = 1 - (1 - leakage)^(contact / mean(contact)), to = to)
+}
+
+# One gene's counts after leakage, which keeps their sum.
+leak_counts <- function(counts, routes) {
+  if (is.null(routes)) {
+    return(counts)
+  }
+  cells <- which(counts > 0)
+  lost <- stats::rbinom(length(cells), counts[cells], routes$share[cells])
+  counts[cells] <- counts[cells] - lost
+  from <- rep.int(cells, lost)
+  route <- sample.int(ncol(routes$to), length(from), replace = TRUE)
+  counts + tabulate(routes$to[cbind(from, route)], length(counts))
+}
+
+# The sparse genes x cells matrix whose row g is `gene_counts(g)`. Only one gene is ever dense.
+stack_genes <- function(n_genes, n_cells, gene_counts) {
+  cells <- values <- vector("list", n_genes)
+  for (gene in seq_len(n_genes)) {
+    counts <- gene_counts(gene)
+    positive <- which(counts > 0)
+    cells[[gene]] <- positive - 1L
+    values[[gene]] <- counts[positive]
+  }
+  starts <- c(0L, cumsum(lengths(cells)))
+  cells <- unlist(cells)
+  values <- unlist(values)
+  Matrix::t(methods::new("dgCMatrix", i = cells, p = starts, x = values, Dim = as.integer(c(n_cells, n_genes))))
+}
+
+# Joins `dgCMatrix` blocks side by side with one copy, where `cbind()` makes one per block.
+bind_cell_blocks <- function(blocks) {
+  if (length(blocks) == 1) {
+    return(blocks[[1]])
+  }
+  joined <- function(part) unlist(lapply(blocks, part), use.names = FALSE)
+  sizes <- joined(function(block) diff(block@p))
+  methods::new("dgCMatrix",
+    i = joined(function(block) block@i), p = c(0L, cumsum(sizes)), x = joined(function(block) block@x),
+    Dim = c(nrow(blocks[[1]]), length(sizes))
+  )
+}
+
+# Pairs of adjacent cells in both directions, sorted by `from`.
+contact_edges <- function(coords) {
+  nearest <- nearest_distance(coords, rep(1L, nrow(coords)))
+  if (is.na(nearest)) {
+    return(NULL)
+  }
+  found <- dbscan::frNN(coords, 3 * nearest, sort = FALSE)
+  list(
+    from = rep(seq_len(nrow(coords)), lengths(found$id)), to = unlist(found$id),
+    contact = exp(-unlist(found$dist) / nearest)
+  )
+}
