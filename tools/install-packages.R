@@ -106,5 +106,5 @@ if (length(lacking(required)) > 0) {
   stop("smiDE needs these R packages, which could not be installed: ", toString(lacking(required)), call. = FALSE)
 }
 if (length(lacking(wanted)) > 0) {
-  message("These optional packages could not be installed, so what needs them will not run: ", toString(lacking(wanted)))
+  message("Going on without these optional packages, which could not be installed: ", toString(lacking(wanted)))
 }

@@ -1,0 +1,93 @@
+# Each target installs what it lacks. R packages, Python tools and build output go under build/.
+
+BUILD := $(CURDIR)/build
+CARGO_TARGET_DIR ?= $(BUILD)/cargo
+MANIFEST := --manifest-path src/rust/Cargo.toml
+GENERATED := NAMESPACE R/extendr-wrappers.R man
+
+# One library per version of R. It is expanded late, because R may be installed during the run.
+LIBRARY = $(BUILD)/R-$(shell R --version 2>/dev/null | sed -n '1s/[^0-9]*\([0-9]*\.[0-9]*\).*/\1/p')
+USER_LIBRARIES := $(R_LIBS)
+
+export R_LIBS = $(LIBRARY)$(if $(USER_LIBRARIES),:$(USER_LIBRARIES))
+export CARGO_TARGET_DIR
+export SMIDE_PYTHON ?= $(BUILD)/python-bench/bin/python
+
+# $(call run_scripts,FOLDER) runs its scripts, or those in ONLY, with libraries held to one thread.
+scripts = $(if $(ONLY),$(ONLY:%=$(1)/%.R),$(filter-out %/common.R,$(wildcard $(1)/*.R)))
+run_scripts = for script in $(scripts); do \
+	  printf '\#\# %s\n\n' "$$script"; \
+	  OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 Rscript "$$script" $(JOBS) || failed=1; \
+	done; exit $${failed:-0}
+
+.PHONY: help demo test lint docs docs-current bench validate check release install clean
+.PHONY: toolchain library suggested-packages python-bench python-lint
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-13s %s\n", $$1, $$2 }'
+
+demo: install ## Analyze a simulated tissue with known truth
+	@Rscript tools/demo.R
+
+test: install suggested-packages ## Run the Rust and R tests, the help examples and the vignettes
+	@Rscript tools/test.R
+
+lint: install suggested-packages packages-lint python-lint ## Run rustfmt, clippy, lintr and mypy
+	cargo fmt $(MANIFEST) --all --check
+	cargo clippy $(MANIFEST) --locked --workspace --all-targets -- -D warnings
+	Rscript tools/lint.R
+	"$(BUILD)/python-lint/bin/mypy" --strict --cache-dir "$(BUILD)/mypy" bench/*.py
+
+docs: packages-docs ## Regenerate the Rust wrappers, NAMESPACE and the help pages
+	@mkdir -p "$(BUILD)/compiled"
+	R CMD INSTALL --preclean --libs-only --no-test-load --library="$(BUILD)/compiled" .
+	Rscript tools/document.R
+
+docs-current: ## Fail if `make docs` changes anything
+	@rm -rf "$(BUILD)/generated" && mkdir -p "$(BUILD)/generated" && cp -R $(GENERATED) "$(BUILD)/generated"
+	@$(MAKE) --no-print-directory docs
+	@for file in $(GENERATED); do \
+	  diff -ru "$(BUILD)/generated/$${file##*/}" "$$file" || { echo "$$file was out of date."; exit 1; }; \
+	done
+
+bench: install suggested-packages packages-bench python-bench ## Run bench/*.R; choose with ONLY=models JOBS="gp threads"
+	@$(call run_scripts,bench)
+
+validate: install suggested-packages packages-validate ## Run validation/*.R; choose with ONLY and JOBS
+	@$(call run_scripts,validation)
+
+check: suggested-packages ## Run R CMD check --as-cran, without the checks that need the network
+	rm -rf "$(BUILD)/check" && mkdir -p "$(BUILD)/check"
+	sh tools/build-tarball.sh "$(BUILD)/check"
+	cd "$(BUILD)/check" && _R_CHECK_CRAN_INCOMING_REMOTE_=false _R_CHECK_SYSTEM_CLOCK_=false \
+	  R CMD check --as-cran --no-manual smiDE_*.tar.gz
+	@! grep '^Status:.*WARNING' "$(BUILD)/check/smiDE.Rcheck/00check.log"
+
+release: suggested-packages ## Build a tarball in build/release that holds its crates and installs offline
+	sh tools/release.sh "$(BUILD)/release"
+
+install: library ## Install smiDE into the library under build/
+	@Rscript tools/install-packages.R
+	R CMD INSTALL --preclean --library="$(LIBRARY)" .
+
+clean: ## Remove all that the other targets made
+	rm -rf "$(BUILD)" src/*.o src/*.so src/*.dll
+	sh cleanup
+
+toolchain:
+	@sh tools/install-r.sh
+	@Rscript tools/check-versions.R
+
+# The library must exist before R starts, or R leaves it off its path.
+library: toolchain
+	@mkdir -p "$(LIBRARY)"
+
+suggested-packages: library
+	@Rscript tools/install-packages.R Suggests
+
+packages-%: library
+	@Rscript tools/install-packages.R Config/Needs/$*
+
+python-bench python-lint: python-%:
+	@sh tools/install-python.sh "$(BUILD)/$@" tools/requirements-$*.txt
