@@ -41,6 +41,8 @@ as_counts <- function(x, arg, call = caller_env()) {
   x
 }
 
+# The import loads Matrix with the package, which makes its coercions of base matrices available.
+#' @importClassesFrom Matrix dgCMatrix
 as_sparse <- function(x) {
   if (inherits(x, "dgCMatrix")) {
     return(x)
@@ -261,9 +263,22 @@ cell_types <- function(metadata, column, arg, call = caller_env()) {
   cell_labels(levels(types), column, call)
   if (anyNA(types)) {
     inform_smide(
-      "{sum(is.na(types))} cell{?s} without a label in {.val {column}} count{?s/} only as {?a neighbor/neighbors}.",
+      "Found {sum(is.na(types))} cell{?s} without a label in {.val {column}}, which will belong to no type.",
       "labels"
     )
   }
   types
+}
+
+# The most types for what is stored per cell and type.
+max_cell_types <- 500
+
+check_type_count <- function(type, limit = max_cell_types, call = caller_env()) {
+  if (nlevels(type) > limit) {
+    abort_smide(
+      c("There are {nlevels(type)} cell types, and the limit here is {limit}.", i = "Is it the right column?"),
+      "labels",
+      call = call
+    )
+  }
 }

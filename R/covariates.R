@@ -1,13 +1,36 @@
 # Covariates are predictors that change with the gene. Each is plain data that tells the engine how to
 # build its column; `rank = TRUE` makes the engine apply `RankNorm()`.
 
-# `weights %*% counts[gene, ]`, for a sparse matrix of modelled cells x columns of the counts.
+# `weights %*% counts[gene, ]`, for a sparse matrix of modeled cells x columns of the counts.
 weighted_covariate <- function(weights) {
   list(kind = "lag", rank = FALSE, weights = weights)
 }
 
+# A sparse matrix of modeled cells x columns of the counts, with the `values` of the `chosen` links.
+link_matrix <- function(links, values, chosen, n_cells, n_columns) {
+  kept <- which(chosen & !is.na(links$column))
+  Matrix::sparseMatrix(links$cell[kept], links$column[kept], x = values[kept], dims = c(n_cells, n_columns))
+}
+
+# Links from `cells` to their neighbors, found from the coordinates. Here and in `lag_covariate()`, `cells` are
+# columns of the counts, and the other per-cell inputs have one element per column.
+typed_search_links <- function(coords, sample, type, cells, radius, threads, call) {
+  links <- search_links(radius_search(coords, sample, radius, "radius", call, c(0, neighbor_limits[2])), cells, threads)
+  c(links, list(column = links$neighbor, foreign = differ(type[links$neighbor], type[cells][links$cell])))
+}
+
+# The paper's `RankNorm(otherct_expr)`, with inverse-distance weights on normalized counts.
+lag_covariate <- function(coords, sample, type, cells, library_size, radius, rank = TRUE, threads = 1L,
+                          call = caller_env()) {
+  links <- typed_search_links(coords, sample, type, cells, radius, threads, call)
+  weights <- links$weight * library_scale(library_size)[links$column]
+  covariate <- weighted_covariate(link_matrix(links, weights, links$foreign, length(cells), nrow(coords)))
+  covariate$rank <- rank
+  covariate
+}
+
 # Values from a sparse matrix of genes x cells: `genes` names the rows of the counts, and `columns` are the
-# modelled cells.
+# modeled cells.
 stored_covariate <- function(values, genes, columns) {
   list(
     kind = "stored", rank = FALSE, values = values, columns = columns,
@@ -31,7 +54,7 @@ stored_rows <- function(covariate, genes, call = caller_env()) {
   rows
 }
 
-# Values from a dense matrix of modelled cells x the genes of one engine call.
+# Values from a dense matrix of modeled cells x the genes of one engine call.
 given_covariate <- function(values) {
   list(kind = "given", rank = FALSE, values = as.double(values))
 }

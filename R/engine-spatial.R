@@ -8,6 +8,20 @@ cluster_cells <- function(coords, sample, k, seed = 1, threads = 1L) {
   clusters
 }
 
+# A triangle mesh per sample, and each cell's `corners` and barycentric `weights` in it. `max_edge` and `margin`
+# are for the inner part and the outer; a negative margin is a share of the sample's extent.
+mesh_cells <- function(coords, sample, max_edge = NULL, margin = c(-0.05, -0.1), threads = 1L, call = caller_env()) {
+  arguments <- list(
+    coords = coords, sample = as.integer(sample),
+    max_edge = if (!is.null(max_edge)) rep_len(as.double(max_edge), 2), margin = as.double(c(margin, 0)[1:2])
+  )
+  mesh <- call_engine(rust_mesh_cells, arguments, threads, call = call)
+  mesh$nodes <- matrix(mesh$nodes, ncol = 2)
+  threes <- c("triangles", "corners", "weights")
+  mesh[threes] <- lapply(mesh[threes], matrix, ncol = 3)
+  mesh
+}
+
 # Each cell's nearest other `cell`, and its `spacing`: the distance to the nearest other position.
 nearest_cells <- function(coords, sample, threads = 1L) {
   call_engine(rust_nearest_cells, list(coords = coords, sample = as.integer(sample)), threads)

@@ -6,7 +6,19 @@ rust_covariate_values <- function(arguments) .Call(wrap__rust_covariate_values, 
 
 rust_count_non_counts <- function(arguments) .Call(wrap__rust_count_non_counts, arguments)
 
+rust_edges <- function(arguments) .Call(wrap__rust_edges, arguments)
+
+rust_links <- function(arguments) .Call(wrap__rust_links, arguments)
+
+rust_count_neighbors <- function(arguments) .Call(wrap__rust_count_neighbors, arguments)
+
+rust_find_niches <- function(arguments) .Call(wrap__rust_find_niches, arguments)
+
+rust_overlap <- function(arguments) .Call(wrap__rust_overlap, arguments)
+
 rust_cluster_cells <- function(arguments) .Call(wrap__rust_cluster_cells, arguments)
+
+rust_mesh_cells <- function(arguments) .Call(wrap__rust_mesh_cells, arguments)
 
 rust_nearest_cells <- function(arguments) .Call(wrap__rust_nearest_cells, arguments)
 

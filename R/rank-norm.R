@@ -1,7 +1,7 @@
 #' Rank-based inverse normal transform
 #'
 #' Replaces values by `qnorm((r - k) / (n - 2 * k + 1))`, where `r` is the rank among the `n` values and
-#' ties share their average rank. In a formula for `smi_de()`, `RankNorm(otherct_expr)` ranks the modelled
+#' ties share their average rank. In a formula for `smi_de()`, `RankNorm(otherct_expr)` ranks the modeled
 #' cells anew for each gene, so that a few bright neighbors do not dominate the fit.
 #'
 #' @param u A numeric vector without missing values.

@@ -16,7 +16,7 @@ A numeric vector with the length and names of \code{u}.
 }
 \description{
 Replaces values by \code{qnorm((r - k) / (n - 2 * k + 1))}, where \code{r} is the rank among the \code{n} values and
-ties share their average rank. In a formula for \code{smi_de()}, \code{RankNorm(otherct_expr)} ranks the modelled
+ties share their average rank. In a formula for \code{smi_de()}, \code{RankNorm(otherct_expr)} ranks the modeled
 cells anew for each gene, so that a few bright neighbors do not dominate the fit.
 }
 \examples{

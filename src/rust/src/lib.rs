@@ -5,6 +5,7 @@ use extendr_api::prelude::*;
 mod boundary;
 mod convert;
 mod covariates;
+mod neighbors;
 mod spatial;
 
 // The count respects the process's CPU affinity and its container's quota.
@@ -19,6 +20,7 @@ fn rust_available_threads(arguments: List) -> List {
 extendr_module! {
     mod smiDE;
     use covariates;
+    use neighbors;
     use spatial;
     fn rust_available_threads;
 }

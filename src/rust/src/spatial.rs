@@ -1,13 +1,19 @@
 //! Clusters, meshes and nearest cells.
 
 use extendr_api::prelude::*;
-use smide_core::spatial::{Point, kmeans, tree};
+use smide_core::spatial::mesh::{MeshOptions, mesh_cells};
+use smide_core::spatial::{kmeans, tree};
 
 use crate::boundary::{in_parallel, respond};
+use crate::convert::Arguments;
 
 /// Positions counted from one, as R counts them.
 pub fn from_one(positions: impl IntoIterator<Item = usize>) -> Vec<i32> {
     positions.into_iter().map(|position| position as i32 + 1).collect()
+}
+
+pub fn flags(values: &[i32]) -> Vec<bool> {
+    values.iter().map(|&value| value == 1).collect()
 }
 
 /// The values of a matrix with these rows, by column.
@@ -18,7 +24,7 @@ fn by_column<T: Copy, const N: usize>(rows: &[[T; N]]) -> Vec<T> {
 #[extendr]
 fn rust_cluster_cells(arguments: List) -> List {
     respond(arguments, |a| {
-        let (points, sample): (Vec<Point>, _) = (a.points("coords")?, a.indices("sample")?);
+        let (points, sample) = (a.points("coords")?, a.indices("sample")?);
         let (k, seed) = (a.value("k")?, a.value("seed")?);
         let clusters = in_parallel(a, |progress| {
             Ok(kmeans::cluster_cells(&points, &sample, k, seed, progress))
@@ -27,6 +33,25 @@ fn rust_cluster_cells(arguments: List) -> List {
             cluster = from_one(clusters.cluster),
             centers = by_column(&clusters.centers),
             sample = from_one(clusters.sample)
+        ))
+    })
+}
+
+#[extendr]
+fn rust_mesh_cells(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (points, sample) = (a.points("coords")?, a.indices("sample")?);
+        let options = MeshOptions {
+            max_edge: a.optional("max_edge", Arguments::points)?.map(|pair| pair[0]),
+            margin: a.points("margin")?[0],
+        };
+        let mesh = in_parallel(a, |progress| mesh_cells(&points, &sample, &options, progress))?;
+        Ok(list!(
+            nodes = by_column(&mesh.nodes),
+            sample = from_one(mesh.sample),
+            triangles = from_one(by_column(&mesh.triangles)),
+            corners = from_one(by_column(&mesh.corners)),
+            weights = by_column(&mesh.weights)
         ))
     })
 }
@@ -47,7 +72,7 @@ fn rust_nearest_cells(arguments: List) -> List {
 fn rust_distance_to(arguments: List) -> List {
     respond(arguments, |a| {
         let (points, sample) = (a.points("coords")?, a.indices("sample")?);
-        let is_target: Vec<bool> = a.integers("is_target")?.iter().map(|&flag| flag == 1).collect();
+        let is_target = flags(a.integers("is_target")?);
         let distance =
             in_parallel(a, |_| Ok(tree::distance_to_targets(&points, &sample, &is_target)))?;
         Ok(list!(distance = distance))
@@ -57,6 +82,7 @@ fn rust_distance_to(arguments: List) -> List {
 extendr_module! {
     mod spatial;
     fn rust_cluster_cells;
+    fn rust_mesh_cells;
     fn rust_nearest_cells;
     fn rust_distance_to;
 }

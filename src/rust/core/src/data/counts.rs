@@ -1,5 +1,7 @@
 //! Sparse expression, as R stores it (by cell) and as fits need it (by gene).
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 /// A borrowed matrix in compressed sparse columns: the slots of a `dgCMatrix`.
@@ -20,6 +22,14 @@ impl<'a> SparseColumns<'a> {
     pub fn column(&self, column: usize) -> (&'a [i32], &'a [f64]) {
         let span = self.starts[column] as usize..self.starts[column + 1] as usize;
         (&self.rows[span.clone()], &self.values[span])
+    }
+
+    /// The entries of `column` in the rows `within`.
+    pub fn column_within(&self, column: usize, within: Range<usize>) -> (&'a [i32], &'a [f64]) {
+        let (rows, values) = self.column(column);
+        let [start, end] = [within.start, within.end]
+            .map(|bound| rows.partition_point(|&row| (row as usize) < bound));
+        (&rows[start..end], &values[start..end])
     }
 
     /// The columns that have an entry.
@@ -97,14 +107,12 @@ impl Band {
         for (position, &gene) in genes.iter().enumerate() {
             position_of[gene] = position as u32;
         }
-        let first = genes.iter().min().map_or(0, |&gene| gene as i32);
-        let last = genes.iter().max().map_or(0, |&gene| gene as i32);
+        let first = genes.iter().min().map_or(0, |&gene| gene);
+        let end = genes.iter().max().map_or(0, |&gene| gene + 1);
         let entries = |column: usize| {
-            let (rows, values) = counts.column(column);
-            let span =
-                rows.partition_point(|&row| row < first)..rows.partition_point(|&row| row <= last);
-            let positions = rows[span.clone()].iter().map(|&row| position_of[row as usize]);
-            positions.zip(&values[span]).filter(|(position, _)| *position != UNUSED)
+            let (rows, values) = counts.column_within(column, first..end);
+            let positions = rows.iter().map(|&row| position_of[row as usize]);
+            positions.zip(values).filter(|(position, _)| *position != UNUSED)
         };
 
         let mut starts = vec![0; genes.len() + 1];

@@ -13,10 +13,10 @@ pub struct Covariate<'a> {
 }
 
 pub enum Source<'a> {
-    /// `weights` times the gene's counts. It has a row per modelled cell and a column per column
+    /// `weights` times the gene's counts. It has a row per modeled cell and a column per column
     /// of the counts.
     Lag { weights: SparseColumns<'a> },
-    /// Values computed beforehand, with the row of each gene and the column of each modelled cell.
+    /// Values computed beforehand, with the row of each gene and the column of each modeled cell.
     Stored { values: SparseColumns<'a>, rows: Vec<usize>, columns: Vec<usize> },
     /// Modelled cells x genes, by column.
     Given { values: &'a [f64] },
@@ -96,7 +96,7 @@ impl<'a> Covariates<'a> {
     }
 
     /// Writes one column per covariate for the gene at position `gene` of `genes`, whose raw counts
-    /// in the modelled cells are `response`.
+    /// in the modeled cells are `response`.
     pub fn fill(
         &self,
         gene: usize,

@@ -2,4 +2,5 @@
 
 pub mod counts;
 pub mod covariate;
+pub mod overlap;
 pub mod rank;

@@ -18,7 +18,8 @@ pub struct Lattice {
 
 impl Lattice {
     /// The width is that of the central 80% of the points, so that a stray one costs no precision.
-    pub fn fit(points: &[Point]) -> Self {
+    /// If the points share one position, it is `default_width`.
+    pub fn fit_or(points: &[Point], default_width: f64) -> Self {
         let Some(last) = points.len().checked_sub(1) else {
             return Self { origin: [0.0; 2], step: 1.0 };
         };
@@ -29,7 +30,7 @@ impl Lattice {
         });
         let width = |low: usize, high: usize| (x[high] - x[low]).max(y[high] - y[low]);
         let width = [width(1, 2), width(0, 3)].into_iter().find(|&width| width > 0.0);
-        Self { origin: [x[1], y[1]], step: width.unwrap_or(1.0) / STEPS }
+        Self { origin: [x[1], y[1]], step: width.unwrap_or(default_width) / STEPS }
     }
 
     pub fn snap(&self, points: &[Point]) -> Vec<Point> {
@@ -45,7 +46,7 @@ impl Lattice {
 }
 
 pub fn snap(points: &[Point]) -> Vec<Point> {
-    Lattice::fit(points).snap(points)
+    Lattice::fit_or(points, 1.0).snap(points)
 }
 
 /// The distinct positions among some points, sorted by x and then y, whatever order they came in.

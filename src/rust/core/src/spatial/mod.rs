@@ -1,8 +1,12 @@
 //! Geometry of cells in the plane.
 
+pub mod graph;
 pub mod kmeans;
 pub mod lattice;
+pub mod mesh;
+pub mod niches;
 pub mod ordering;
+pub mod radius;
 pub mod tree;
 
 use rayon::prelude::*;

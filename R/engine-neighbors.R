@@ -1,0 +1,58 @@
+# The engine's work on the neighbors within a radius. `search` is from `radius_search()`.
+
+# Raises an error in place of an answer when the engine finds too few or too many neighbors per cell.
+call_search <- function(entry, search, arguments, threads) {
+  answer <- call_engine(entry, c(search[c("coords", "sample", "radius", "limits")], arguments), threads)
+  if (!is.null(answer$too_few) || !is.null(answer$too_many)) {
+    abort_radius(search, answer$too_few, answer$too_many, threads)
+  }
+  answer
+}
+
+# For each cell in turn, `rows_per_cell` rows: one to itself, and one `from` each later neighbor.
+search_edges <- function(search, threads = 1L) {
+  edges <- call_search(rust_edges, search, list(), threads)
+  names(edges$numbers) <- c("sdimx_begin", "sdimy_begin", "sdimx_end", "sdimy_end", "distance", "weight")
+  edges
+}
+
+# A link from each of `cells` (by its position among them) to each `neighbor`, with `distance` and `weight`.
+search_links <- function(search, cells, threads = 1L) {
+  links <- call_search(rust_links, search, list(cells = as.integer(cells)), threads)
+  c(list(cell = rep.int(seq_along(cells), links$per_cell)), links[c("neighbor", "distance", "weight")])
+}
+
+search_counts <- function(search, counted, threads = 1L) {
+  call_search(rust_count_neighbors, search, list(counted = as.integer(counted)), threads)$count
+}
+
+# The `niche` of each cell as a code, and the `composition` of each niche (niches x types).
+search_niches <- function(search, type, k, threads = 1L) {
+  found <- call_search(rust_find_niches, search, c(type_arguments(type), list(k = as.integer(k))), threads)
+  list(
+    niche = replace(found$niche, found$niche > k, NA),
+    composition = matrix(found$composition, ncol = nlevels(type), byrow = TRUE, dimnames = list(NULL, levels(type)))
+  )
+}
+
+# Genes x types matrices of each type's `own` mean, its `neighbor` mean and their `ratio`. `neighbors` is a search,
+# or a symmetric sparse matrix with an entry per pair. `columns` and `scale` are each cell's column and multiplier.
+overlap_means <- function(counts, columns, scale, type, neighbors, threads = 1L) {
+  arguments <- c(
+    list(counts = sparse_slots(counts), columns = as.integer(columns), scale = rep_len(as.double(scale), length(type))),
+    type_arguments(type)
+  )
+  means <- if (inherits(neighbors, "dgCMatrix")) {
+    call_engine(rust_overlap, c(arguments, list(adjacency = sparse_slots(neighbors))), threads)
+  } else {
+    call_search(rust_overlap, neighbors, arguments, threads)
+  }
+  sides <- c("own", "neighbor")
+  means[sides] <- lapply(means[sides], matrix, nrow = nrow(counts), dimnames = list(rownames(counts), levels(type)))
+  c(means, list(ratio = means$neighbor / means$own))
+}
+
+# The engine reads a code past the last type as no label.
+type_arguments <- function(type) {
+  list(types = data.table::fcoalesce(as.integer(type), nlevels(type) + 1L), n_types = nlevels(type))
+}

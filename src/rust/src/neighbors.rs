@@ -1,0 +1,159 @@
+//! What is found from the neighbors within a radius.
+
+use extendr_api::prelude::*;
+use extendr_ffi::SEXPTYPE::{INTSXP, REALSXP};
+use smide_core::data::overlap::{Adjacency, Cells, overlap};
+use smide_core::error::Result;
+use smide_core::spatial::niches::find_niches;
+use smide_core::spatial::radius::{EdgeColumns, Neighborhoods};
+
+use crate::boundary::{in_parallel, respond};
+use crate::convert::Arguments;
+use crate::spatial::{flags, from_one};
+
+/// Indexes the cells and runs `answer` on them, unless the number of neighbors per cell is outside
+/// `limits`. R then gets that number alone, and explains it.
+fn with_search(a: &Arguments, answer: impl FnOnce(Neighborhoods) -> Result<List>) -> Result<List> {
+    let (points, sample, radius) = (a.points("coords")?, a.indices("sample")?, a.value("radius")?);
+    let (search, [all, apart]) = in_parallel(a, |_| {
+        let search = Neighborhoods::new(&points, &sample, radius);
+        let per_cell = search.probe();
+        Ok((search, per_cell))
+    })?;
+    let [fewest, most] = a.points("limits")?[0];
+    if all > most {
+        Ok(list!(too_many = all))
+    } else if apart < fewest {
+        Ok(list!(too_few = apart))
+    } else {
+        answer(search)
+    }
+}
+
+/// Asks Linux to back a fresh vector with large pages, which saves most of the time of first filling it.
+fn prefer_large_pages<T>(values: &mut [T]) -> &mut [T] {
+    #[cfg(target_os = "linux")]
+    {
+        const LARGE_PAGE: usize = 2 << 20;
+        let skipped = values.as_ptr().cast::<u8>().align_offset(LARGE_PAGE);
+        if let Some(len) = size_of_val(values).checked_sub(skipped) {
+            // SAFETY: the range lies within `values`, and this advice changes no content.
+            unsafe {
+                let start = values.as_mut_ptr().byte_add(skipped).cast();
+                libc::madvise(start, len - len % LARGE_PAGE, libc::MADV_HUGEPAGE);
+            }
+        }
+    }
+    values
+}
+
+#[extendr]
+fn rust_edges(arguments: List) -> List {
+    respond(arguments, |a| {
+        with_search(a, |search| {
+            let counts = in_parallel(a, |_| Ok(search.edge_counts()))?;
+            let n_rows = counts.iter().sum();
+            let mut from = Robj::alloc_vector(INTSXP, n_rows);
+            let mut numbers: [Robj; 6] =
+                std::array::from_fn(|_| Robj::alloc_vector(REALSXP, n_rows));
+            let table = EdgeColumns {
+                from: prefer_large_pages(from.as_integer_slice_mut().unwrap_or_default()),
+                numbers: numbers.each_mut().map(|column| {
+                    prefer_large_pages(column.as_real_slice_mut().unwrap_or_default())
+                }),
+            };
+            in_parallel(a, |_| {
+                search.write_edges(0..counts.len(), &counts, table);
+                Ok(())
+            })?;
+            let counts: Vec<i32> = counts.iter().map(|&count| count as i32).collect();
+            Ok(list!(rows_per_cell = counts, from = from, numbers = List::from_values(numbers)))
+        })
+    })
+}
+
+#[extendr]
+fn rust_links(arguments: List) -> List {
+    respond(arguments, |a| {
+        with_search(a, |search| {
+            let cells = a.indices("cells")?;
+            let (mut counts, mut neighbors, mut distances) = (Vec::new(), Vec::new(), Vec::new());
+            let mut buffer = Vec::new();
+            for cell in cells {
+                let found = search.around(cell, &mut buffer);
+                counts.push(found.len() as i32);
+                neighbors.extend(found.iter().map(|neighbor| neighbor.cell as i32 + 1));
+                distances.extend(found.iter().map(|neighbor| neighbor.squared_distance.sqrt()));
+            }
+            let weights =
+                Doubles::from_values(distances.iter().map(|&distance| search.weight(distance)));
+            Ok(list!(
+                per_cell = counts,
+                neighbor = neighbors,
+                distance = distances,
+                weight = weights
+            ))
+        })
+    })
+}
+
+#[extendr]
+fn rust_count_neighbors(arguments: List) -> List {
+    respond(arguments, |a| {
+        with_search(a, |search| {
+            let counted = flags(a.integers("counted")?);
+            let counts = in_parallel(a, |_| Ok(search.count(&counted)))?;
+            Ok(list!(count = Integers::from_values(counts.iter().map(|&count| count as i32))))
+        })
+    })
+}
+
+#[extendr]
+fn rust_find_niches(arguments: List) -> List {
+    respond(arguments, |a| {
+        with_search(a, |search| {
+            let (types, n_types, k) = (a.indices("types")?, a.value("n_types")?, a.value("k")?);
+            let niches =
+                in_parallel(a, |progress| Ok(find_niches(&search, &types, n_types, k, progress)))?;
+            // R reads a code past the last niche as missing.
+            let niche = from_one(niches.niche.iter().map(|niche| niche.unwrap_or(k)));
+            Ok(list!(niche = niche, composition = niches.composition.concat()))
+        })
+    })
+}
+
+#[extendr]
+fn rust_overlap(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (counts, columns, types) =
+            (a.sparse("counts")?, a.indices("columns")?, a.indices("types")?);
+        let cells = Cells {
+            columns: &columns,
+            scale: a.doubles("scale")?,
+            types: &types,
+            n_types: a.value("n_types")?,
+        };
+        let answer = |adjacency: Adjacency| {
+            let means =
+                in_parallel(a, |progress| Ok(overlap(counts, &cells, &adjacency, progress)))?;
+            Ok(list!(
+                own = means.own_mean,
+                neighbor = means.neighbor_mean,
+                neighbors_per_cell = means.neighbors_per_cell
+            ))
+        };
+        match a.optional("adjacency", Arguments::sparse)? {
+            Some(matrix) => answer(Adjacency::Matrix(matrix)),
+            None => with_search(a, |search| answer(Adjacency::Radius(search))),
+        }
+    })
+}
+
+extendr_module! {
+    mod neighbors;
+    fn rust_edges;
+    fn rust_links;
+    fn rust_count_neighbors;
+    fn rust_find_niches;
+    fn rust_overlap;
+}
