@@ -5,6 +5,8 @@ use extendr_api::prelude::*;
 mod boundary;
 mod convert;
 mod covariates;
+mod effects;
+mod fit;
 mod neighbors;
 mod spatial;
 
@@ -21,6 +23,7 @@ extendr_module! {
     mod smiDE;
     use covariates;
     use neighbors;
+    use fit;
     use spatial;
     fn rust_available_threads;
 }

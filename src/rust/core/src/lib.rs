@@ -13,3 +13,7 @@ pub mod spatial;
 pub mod data;
 
 pub mod family;
+
+pub mod random;
+
+pub mod fit;

@@ -1,4 +1,5 @@
 //! Likelihoods and their derivatives.
 
 pub mod gamma_terms;
+pub mod likelihood;
 pub mod negative_binomial;

@@ -8,6 +8,7 @@ use faer::linalg::triangular_solve::{
 use faer::{MatMut, MatRef, Par};
 
 use crate::error::Failure;
+use crate::math::simd::{add_scaled, dot};
 
 /// `A = L L'`, with storage that is reused from one factorization to the next.
 pub struct DenseCholesky {
@@ -74,4 +75,39 @@ impl DenseCholesky {
         let n_columns = columns.len() / self.size.max(1);
         MatMut::from_column_major_slice_mut(columns, self.size, n_columns)
     }
+}
+
+/// The products of each pair of `vectors`.
+pub fn gram(vectors: &[Vec<f64>]) -> Vec<f64> {
+    vectors
+        .iter()
+        .flat_map(|a| vectors.iter().map(move |b| crate::vectorized!(dot(a, b))))
+        .collect()
+}
+
+/// `A' x`, where `A` has as many rows as `x`.
+pub fn times(matrix: &[f64], x: &[f64]) -> Vec<f64> {
+    matrix.chunks_exact(x.len().max(1)).map(|column| dot(column, x)).collect()
+}
+
+/// The columns of `X` that are combinations of earlier ones, found by sweeping `gram = X'X`.
+/// Each comes with a vector `v`, equal to 1 at that column, for which `X v = 0`.
+pub fn dependent_columns(gram: &[f64]) -> Vec<(usize, Vec<f64>)> {
+    let size = gram.len().isqrt();
+    let (mut dependent, mut conjugate) = (Vec::new(), Vec::<(Vec<f64>, Vec<f64>)>::new());
+    for index in 0..size {
+        let mut residual = vec![0.0; size];
+        residual[index] = 1.0;
+        for (earlier, image) in &conjugate {
+            let overlap = dot(image, &residual) / dot(image, earlier);
+            add_scaled(&mut residual, -overlap, earlier);
+        }
+        let image = times(gram, &residual);
+        if dot(&image, &residual) > 1e-10 * gram[index * (size + 1)] {
+            conjugate.push((residual, image));
+        } else {
+            dependent.push((index, residual));
+        }
+    }
+    dependent
 }

@@ -1,4 +1,5 @@
 //! Special functions and loops that use vector instructions.
 
+pub mod parameter;
 pub mod simd;
 pub mod special;

@@ -109,6 +109,7 @@ pub fn sum_by<const N: usize>(columns: [&[f64]; N], term: impl Fn([f64; N]) -> f
         }
         total = sum_lanes(&lanes);
     }
+    #[allow(clippy::needless_range_loop)] // it indexes each column, not the list of columns
     for index in whole..len {
         total += term(std::array::from_fn(|column| columns[column][index]));
     }
@@ -131,6 +132,32 @@ pub fn sum(values: &[f64]) -> f64 {
 #[inline(always)]
 pub fn dot(left: &[f64], right: &[f64]) -> f64 {
     sum_by([left, right], |[a, b]| a * b)
+}
+
+/// Sets each element of `out` to `term(values)`, where `values` holds one element of each column.
+#[inline(always)]
+pub fn fill<const N: usize>(out: &mut [f64], columns: [&[f64]; N], term: impl Fn([f64; N]) -> f64) {
+    update(
+        out,
+        columns,
+        #[inline(always)]
+        move |_, values| term(values),
+    );
+}
+
+/// Replaces each element of `out` by `term(element, values)`.
+#[inline(always)]
+pub fn update<const N: usize>(
+    out: &mut [f64],
+    mut columns: [&[f64]; N],
+    term: impl Fn(f64, [f64; N]) -> f64,
+) {
+    for column in &mut columns {
+        *column = &column[..out.len()];
+    }
+    for index in 0..out.len() {
+        out[index] = term(out[index], std::array::from_fn(|column| columns[column][index]));
+    }
 }
 
 /// `target += scale * values`.

@@ -1,0 +1,273 @@
+//! Products with the design `A = [X Z]`.
+//!
+//! Each cell has a few *slots*, and each slot names one latent effect and a multiplier. A factor is
+//! one slot however many levels it has. Cells are sorted so that most slots are constant over long
+//! runs, where the products become vector loops.
+
+use crate::linalg::sparse::{Entry, Pattern};
+use crate::math::simd::{sum_by, update};
+use crate::random::Loading;
+use crate::vectorized;
+
+/// Marks a cell whose slot is empty.
+const ABSENT: u32 = u32::MAX;
+/// Shorter runs are handled cell by cell.
+const SHORTEST_RUN: usize = 16;
+
+#[derive(Clone)]
+pub enum Multiplier {
+    One,
+    Shared(Vec<f64>),
+    /// The gene's own covariate of this number.
+    Covariate(usize),
+}
+
+#[derive(Clone)]
+pub struct Slot {
+    pub effects: Vec<u32>,
+    pub multiplier: Multiplier,
+}
+
+impl Slot {
+    /// Packs the columns of `X` into slots; columns that are never nonzero together share one.
+    pub fn pack(design: &[f64], n_cells: usize) -> Vec<Self> {
+        let mut packed: Vec<(Vec<u32>, Vec<f64>)> = Vec::new();
+        for (index, column) in design.chunks_exact(n_cells).enumerate() {
+            let fits = |(effects, _): &(Vec<u32>, _)| {
+                effects.iter().zip(column).all(|(&effect, &value)| effect == ABSENT || value == 0.0)
+            };
+            let slot = packed.iter().position(fits).unwrap_or_else(|| {
+                packed.push((vec![ABSENT; n_cells], vec![1.0; n_cells]));
+                packed.len() - 1
+            });
+            let (effects, values) = &mut packed[slot];
+            for (cell, &value) in column.iter().enumerate().filter(|(_, value)| **value != 0.0) {
+                (effects[cell], values[cell]) = (index as u32, value);
+            }
+        }
+        let slot = |(effects, values): (_, Vec<f64>)| {
+            let ones = values.iter().all(|&value| value == 1.0);
+            Self {
+                effects,
+                multiplier: if ones { Multiplier::One } else { Multiplier::Shared(values) },
+            }
+        };
+        packed.into_iter().map(slot).collect()
+    }
+
+    /// `first` is the latent index of the term's first effect.
+    pub fn from_loading(loading: Loading, first: usize) -> Self {
+        Self {
+            effects: loading.effects.iter().map(|effect| effect + first as u32).collect(),
+            multiplier: loading.values.map_or(Multiplier::One, Multiplier::Shared),
+        }
+    }
+
+    /// The order of cells that makes the longest runs: by the slots with fewest effects first.
+    pub fn best_order(slots: &[Self], n_cells: usize) -> Vec<usize> {
+        let spread = |slot: &&Self| {
+            let present = || slot.effects.iter().filter(|&&effect| effect != ABSENT);
+            present().max().zip(present().min()).map(|(last, first)| last - first)
+        };
+        let mut keys: Vec<&Self> = slots.iter().collect();
+        keys.sort_by_cached_key(spread);
+        let mut order: Vec<usize> = (0..n_cells).collect();
+        for slot in keys.iter().rev() {
+            order.sort_by_key(|&cell| slot.effects[cell]);
+        }
+        order
+    }
+
+    pub fn reorder(&mut self, order: &[usize]) {
+        self.effects = order.iter().map(|&cell| self.effects[cell]).collect();
+        if let Multiplier::Shared(values) = &mut self.multiplier {
+            *values = order.iter().map(|&cell| values[cell]).collect();
+        }
+    }
+
+    /// Each stretch of cells in which both slots are filled and neither changes its effect.
+    fn stretches<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (Span, Entry)> + 'a {
+        let entry = |cell: usize| [self.effects[cell], other.effects[cell]];
+        let (n_cells, mut start) = (self.effects.len(), 0);
+        let all = std::iter::from_fn(move || {
+            let here = (start < n_cells).then(|| entry(start))?;
+            let end = (start..n_cells).find(|&cell| entry(cell) != here).unwrap_or(n_cells);
+            Some((std::mem::replace(&mut start, end)..end, here))
+        });
+        all.filter(|(_, entry)| !entry.contains(&ABSENT))
+    }
+}
+
+type Span = std::ops::Range<usize>;
+
+/// A map from cells to positions in a latent vector or in `H`.
+#[derive(Default)]
+struct Routes {
+    runs: Vec<(Span, usize)>,
+    /// A cell and its position.
+    singles: Vec<[u32; 2]>,
+}
+
+impl Routes {
+    fn new(stretches: impl Iterator<Item = (Span, u32)>) -> Self {
+        let mut routes = Self::default();
+        for (cells, position) in stretches {
+            if cells.len() >= SHORTEST_RUN {
+                routes.runs.push((cells, position as usize));
+            } else {
+                routes.singles.extend(cells.map(|cell| [cell as u32, position]));
+            }
+        }
+        routes
+    }
+
+    /// Adds each cell's product of `columns` to its position.
+    #[inline(always)]
+    fn collect<const N: usize>(&self, columns: [&[f64]; N], out: &mut [f64]) {
+        for (cells, position) in &self.runs {
+            out[*position] += sum_by(slices(columns, cells), product);
+        }
+        for &[cell, position] in &self.singles {
+            out[position as usize] += product(elements(columns, cell));
+        }
+    }
+
+    /// Adds to each cell the value at its position, times `scale` and the product of `columns`.
+    #[inline(always)]
+    fn spread<const N: usize>(
+        &self,
+        columns: [&[f64]; N],
+        scale: f64,
+        from: &[f64],
+        out: &mut [f64],
+    ) {
+        for (cells, position) in &self.runs {
+            let value = scale * from[*position];
+            update(&mut out[cells.clone()], slices(columns, cells), |sum, x| {
+                sum + value * product(x)
+            });
+        }
+        for &[cell, position] in &self.singles {
+            out[cell as usize] +=
+                scale * from[position as usize] * product(elements(columns, cell));
+        }
+    }
+}
+
+#[inline(always)]
+fn product<const N: usize>(factors: [f64; N]) -> f64 {
+    factors.iter().product()
+}
+
+#[inline(always)]
+fn slices<'a, const N: usize>(mut columns: [&'a [f64]; N], cells: &Span) -> [&'a [f64]; N] {
+    for column in &mut columns {
+        *column = &column[cells.clone()];
+    }
+    columns
+}
+
+#[inline(always)]
+fn elements<const N: usize>(columns: [&[f64]; N], cell: u32) -> [f64; N] {
+    let mut values = [0.0; N];
+    for (value, column) in values.iter_mut().zip(columns) {
+        *value = column[cell as usize];
+    }
+    values
+}
+
+/// One slot, or a pair of slots, with the positions that its cells map to.
+struct Block {
+    slots: [Option<usize>; 2],
+    routes: Routes,
+}
+
+/// In every product, `covariates` is the gene's own columns: cells by covariates, by column.
+pub struct Design {
+    n_cells: usize,
+    multipliers: Vec<Multiplier>,
+    linear: Vec<Block>,
+    quadratic: Vec<Block>,
+}
+
+fn pairs(n_slots: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..n_slots).flat_map(|a| (0..=a).map(move |b| (a, b)))
+}
+
+impl Design {
+    /// The nonzeros of `A'WA`, with repeats.
+    pub fn entries(slots: &[Slot]) -> impl Iterator<Item = Entry> {
+        pairs(slots.len()).flat_map(|(a, b)| slots[a].stretches(&slots[b]).map(|(_, entry)| entry))
+    }
+
+    pub fn new(slots: Vec<Slot>, pattern: &Pattern) -> Self {
+        let single = |(index, slot): (usize, &Slot)| Block {
+            slots: [Some(index), None],
+            routes: Routes::new(slot.stretches(slot).map(|(cells, entry)| (cells, entry[0]))),
+        };
+        let pair = |(a, b): (usize, usize)| {
+            let stretches = slots[a].stretches(&slots[b]);
+            let routes = Routes::new(stretches.map(|(cells, at)| (cells, pattern.position(at))));
+            Block { slots: [Some(a), Some(b)], routes }
+        };
+        Self {
+            n_cells: slots[0].effects.len(),
+            linear: slots.iter().enumerate().map(single).collect(),
+            quadratic: pairs(slots.len()).map(pair).collect(),
+            multipliers: slots.into_iter().map(|slot| slot.multiplier).collect(),
+        }
+    }
+
+    /// `out += A latent`
+    pub fn add_times(&self, covariates: &[f64], latent: &[f64], out: &mut [f64]) {
+        self.spread(&self.linear, covariates, latent, out);
+    }
+
+    /// `out += A' values`
+    pub fn add_transposed(&self, covariates: &[f64], values: &[f64], out: &mut [f64]) {
+        self.collect(&self.linear, covariates, values, out);
+    }
+
+    /// `out += A' diag(weights) A`, on the pattern.
+    pub fn add_gram(&self, covariates: &[f64], weights: &[f64], out: &mut [f64]) {
+        self.collect(&self.quadratic, covariates, weights, out);
+    }
+
+    /// `out = diag(A S A')`, for a symmetric `S` given on the pattern.
+    pub fn quadratic_forms(&self, covariates: &[f64], matrix: &[f64], out: &mut [f64]) {
+        out.fill(0.0);
+        self.spread(&self.quadratic, covariates, matrix, out);
+    }
+
+    fn columns<'a>(&'a self, block: &Block, covariates: &'a [f64]) -> [Option<&'a [f64]>; 2] {
+        block.slots.map(|slot| match &self.multipliers[slot?] {
+            Multiplier::One => None,
+            Multiplier::Shared(values) => Some(&values[..]),
+            Multiplier::Covariate(index) => {
+                Some(&covariates[index * self.n_cells..][..self.n_cells])
+            }
+        })
+    }
+
+    fn collect(&self, blocks: &[Block], covariates: &[f64], values: &[f64], out: &mut [f64]) {
+        vectorized!(for block in blocks {
+            match self.columns(block, covariates) {
+                [None, None] => block.routes.collect([values], out),
+                [Some(a), None] | [None, Some(a)] => block.routes.collect([values, a], out),
+                [Some(a), Some(b)] => block.routes.collect([values, a, b], out),
+            }
+        });
+    }
+
+    fn spread(&self, blocks: &[Block], covariates: &[f64], from: &[f64], out: &mut [f64]) {
+        vectorized!(for block in blocks {
+            // A pair of different slots stands for both mirrored entries.
+            let scale = if matches!(block.slots, [Some(a), Some(b)] if a != b) { 2.0 } else { 1.0 };
+            match self.columns(block, covariates) {
+                [None, None] => block.routes.spread([], scale, from, out),
+                [Some(a), None] | [None, Some(a)] => block.routes.spread([a], scale, from, out),
+                [Some(a), Some(b)] => block.routes.spread([a, b], scale, from, out),
+            }
+        });
+    }
+}

@@ -1,0 +1,334 @@
+//! The steps of one gene's fit: load, pilot, maximize, summarize.
+
+use std::time::Instant;
+
+use super::inference::uncertainty;
+use super::laplace::{Criterion, Gene, Laplace};
+use super::model::{Method, Model};
+use super::optimizer::{Point, maximize, values};
+use super::posterior::integrate;
+use super::separation::{Separation, fit_pilot, fixed_gram};
+use crate::batch::Progress;
+use crate::data::counts::GeneRow;
+use crate::data::covariate::CovariateSummary;
+use crate::error::Failure;
+use crate::family::likelihood::{CellTerm, Response};
+use crate::linalg::dense::{DenseCholesky, dependent_columns};
+use crate::math::parameter::Parameter;
+use crate::math::simd::{add_scaled, dot, sum};
+use crate::random::Start;
+use crate::vectorized;
+
+/// Matrices are stored by column. A dropped covariate has a NaN coefficient and no variance.
+#[derive(Default)]
+pub struct GeneFit {
+    pub coefficients: Vec<f64>,
+    pub covariance: Vec<f64>,
+    /// See [`super::inference::Uncertainty`]; empty without random effects.
+    pub covariance_spread: Vec<f64>,
+    pub dispersion: f64,
+    pub dispersion_se: f64,
+    pub log_likelihood: f64,
+    pub iterations: usize,
+    pub seconds: f64,
+    /// Each random effect's description.
+    pub terms: Vec<Vec<f64>>,
+    /// Posterior SDs of a Bayesian field's description.
+    pub field_uncertainty: Vec<f64>,
+    pub field: Vec<f64>,
+    pub field_se: Vec<f64>,
+    pub covariates: Vec<CovariateSummary>,
+    pub stratum_sums: Vec<f64>,
+    pub stratum_positive: Vec<f64>,
+    /// The directions without a finite estimate; empty unless the gene is separated.
+    pub unbounded: Vec<f64>,
+    /// One per test, NaN unless separation touches it.
+    pub likelihood_ratios: Vec<f64>,
+}
+
+pub struct Workspace<'a> {
+    model: &'a Model,
+    gene: Gene<'a>,
+    pilot: Laplace<'a>,
+    mixed: Option<Laplace<'a>>,
+    /// The response and the covariates in the caller's order of cells.
+    given_response: Vec<f64>,
+    given_covariates: Vec<f64>,
+    /// The coefficients that come closest to adding 1 to every linear predictor.
+    constant: Vec<f64>,
+    /// `ln(sum(exp(offset)))`
+    log_exposure: f64,
+    n_strata: usize,
+}
+
+impl<'a> Workspace<'a> {
+    pub fn new(model: &'a Model, progress: &'a Progress) -> Self {
+        let (n_cells, n_fixed) = (model.order.len(), model.fixed.n_fixed);
+        let mut gene = Gene {
+            response: Response { values: vec![0.0; n_cells], gamma_terms: Default::default() },
+            offset: &model.offset,
+            covariates: vec![0.0; n_cells * model.n_covariates],
+            fixed_precision: vec![0.0; n_fixed * n_fixed],
+            n_dropped: 0,
+            progress,
+        };
+        let mut pilot = Laplace::new(&model.fixed, n_cells);
+        (n_fixed - model.n_covariates..n_fixed)
+            .for_each(|k| gene.fixed_precision[k * (n_fixed + 1)] = 1.0);
+        let mut constant = vec![0.0; n_fixed];
+        if let Ok(gram) = DenseCholesky::of(&fixed_gram(&mut pilot, &gene, |_| 1.0)) {
+            model.fixed.design.add_transposed(&gene.covariates, &vec![1.0; n_cells], &mut constant);
+            gram.solve(&mut constant);
+        }
+        let largest = model.offset.iter().copied().fold(f64::MIN, f64::max);
+        Self {
+            model,
+            pilot,
+            mixed: model.mixed.as_ref().map(|system| Laplace::new(system, n_cells)),
+            given_response: vec![0.0; n_cells],
+            given_covariates: gene.covariates.clone(),
+            gene,
+            constant,
+            log_exposure: largest
+                + model.offset.iter().map(|x| (x - largest).exp()).sum::<f64>().ln(),
+            n_strata: model.strata.iter().max().map_or(0, |last| last + 1),
+        }
+    }
+
+    /// `fill_covariates` gets the gene's values and writes its covariates, in the caller's order.
+    pub fn fit(
+        &mut self,
+        row: GeneRow,
+        fill_covariates: impl FnOnce(&[f64], &mut [f64]) -> Vec<CovariateSummary>,
+    ) -> Result<GeneFit, Failure> {
+        let began = Instant::now();
+        let mut fit = GeneFit::default();
+        self.load_response(row, &mut fit)?;
+        let dropped = self.load_covariates(row, fill_covariates, &mut fit);
+
+        let separation = self.run_pilot()?;
+        if let Some(separation) = &separation {
+            self.set_pseudo_counts(separation, 1.0);
+            self.run_pilot()?;
+        }
+        let optimum = self.maximize(&mut fit)?;
+        match self.mixed {
+            Some(_) => self.summarize_mixed(&optimum, &mut fit)?,
+            None => self.summarize_fixed(&mut fit)?,
+        }
+        fit.likelihood_ratios = vec![f64::NAN; self.model.tests.len()];
+        if let Some(separation) = separation {
+            self.set_pseudo_counts(&separation, 0.0);
+            let (tests, tolerance) = (&self.model.tests, self.tolerance());
+            let laplace = self.mixed.as_mut().unwrap_or(&mut self.pilot);
+            let start = (&optimum, &fit.covariance[..]);
+            fit.likelihood_ratios =
+                separation.likelihood_ratios(laplace, &mut self.gene, start, tests, tolerance);
+            fit.unbounded = separation.directions;
+        }
+        for k in dropped {
+            fit.covariance[k * (fit.coefficients.len() + 1)] = 0.0;
+            fit.coefficients[k] = f64::NAN;
+        }
+        fit.seconds = began.elapsed().as_secs_f64();
+        Ok(fit)
+    }
+
+    fn load_response(&mut self, row: GeneRow, fit: &mut GeneFit) -> Result<(), Failure> {
+        let (model, response) = (self.model, &mut self.gene.response);
+        if row.values.iter().all(|&value| value == 0.0) {
+            return Err(Failure::NoCounts);
+        }
+        response.values.fill(0.0);
+        (fit.stratum_sums, fit.stratum_positive) =
+            (vec![0.0; self.n_strata], vec![0.0; self.n_strata]);
+        for (cell, value) in row.iter() {
+            let value = model.response_scale.as_ref().map_or(value, |scale| value * scale[cell]);
+            response.values[cell] = value;
+            fit.stratum_sums[model.strata[cell]] += value;
+            fit.stratum_positive[model.strata[cell]] += f64::from(value > 0.0);
+        }
+        if model.options.family.is_count() {
+            response.gamma_terms.tally(row.values.iter().copied());
+        }
+        Ok(())
+    }
+
+    /// Returns the coefficients of the covariates that are constant, or repeat other predictors.
+    fn load_covariates(
+        &mut self,
+        row: GeneRow,
+        fill: impl FnOnce(&[f64], &mut [f64]) -> Vec<CovariateSummary>,
+        fit: &mut GeneFit,
+    ) -> Vec<usize> {
+        let (order, n_fixed) = (&self.model.order, self.model.fixed.n_fixed);
+        self.gene.fixed_precision.fill(0.0);
+        if self.model.n_covariates == 0 {
+            return Vec::new();
+        }
+        self.given_response.fill(0.0);
+        row.iter().for_each(|(cell, value)| self.given_response[order[cell]] = value);
+        fit.covariates = fill(&self.given_response, &mut self.given_covariates);
+        let given = self.given_covariates.chunks_exact(order.len());
+        for (column, given) in self.gene.covariates.chunks_exact_mut(order.len()).zip(given) {
+            column.iter_mut().zip(order).for_each(|(value, &cell)| *value = given[cell]);
+        }
+
+        let n_shared = n_fixed - self.model.n_covariates;
+        let dependent = dependent_columns(&fixed_gram(&mut self.pilot, &self.gene, |_| 1.0));
+        let dropped: Vec<usize> =
+            dependent.into_iter().map(|(k, _)| k).filter(|&k| k >= n_shared).collect();
+        for &k in &dropped {
+            self.gene.covariates[(k - n_shared) * order.len()..][..order.len()].fill(0.0);
+            self.gene.fixed_precision[k * (n_fixed + 1)] = 1.0;
+        }
+        self.gene.n_dropped = dropped.len();
+        dropped
+    }
+
+    fn set_pseudo_counts(&mut self, separation: &Separation, weight: f64) {
+        for &(cell, count) in &separation.pseudo_counts {
+            self.gene.response.values[cell] = weight * count;
+        }
+    }
+
+    /// A Poisson or least-squares fit of the predictors alone, which starts the full fit.
+    fn run_pilot(&mut self) -> Result<Option<Separation>, Failure> {
+        let family = self.model.options.family;
+        self.pilot.restart(family.pilot(), &[]);
+        if family.is_count() {
+            let log_rate = vectorized!(sum(&self.gene.response.values)).ln() - self.log_exposure;
+            add_scaled(&mut self.pilot.latent, log_rate, &self.constant);
+        }
+        fit_pilot(&mut self.pilot, &self.gene)
+    }
+
+    /// The gain in log-likelihood below which a search stops. With a field it leaves `theta` within
+    /// 0.05 of its standard errors, which moves no test; cheaper models are taken further.
+    fn tolerance(&self) -> f64 {
+        match (self.model.options.correlated_field, &self.mixed) {
+            (true, _) => 1e-3,
+            (false, Some(_)) => 1e-7,
+            (false, None) => 1e-9,
+        }
+    }
+
+    fn criterion(&self) -> Criterion {
+        let options = self.model.options;
+        let restricted = match self.mixed {
+            Some(_) => options.method == Method::Restricted,
+            None => !options.family.is_count(),
+        };
+        if restricted { Criterion::Restricted } else { Criterion::Marginal }
+    }
+
+    /// Shares the variance that the pilot leaves between the dispersion and the random terms.
+    fn starting_parameters(&self) -> Result<Vec<Parameter>, Failure> {
+        let (family, values) = (self.model.options.family, &self.gene.response.values);
+        let n_cells = values.len() as f64;
+        let excess =
+            self.pilot.likelihood.excess_variance(self.model.fixed.n_fixed - self.gene.n_dropped);
+        let terms = self.model.mixed.as_ref().map_or(&[][..], |system| &system.terms);
+        let (unit, random, dispersion) = if family.is_count() {
+            let excess = if excess > 0.0 { excess.min(100.0) } else { 0.0 };
+            (
+                1.0,
+                (0.4 * excess.ln_1p()).max(0.02),
+                if terms.is_empty() { excess } else { 0.5 * excess },
+            )
+        } else if excess.is_finite() && excess > 1e-20 * vectorized!(dot(values, values)) / n_cells
+        {
+            (excess, 0.1 * excess, excess)
+        } else {
+            return Err(Failure::NoVariation);
+        };
+        let start = Start { variance: random / terms.len() as f64, unit };
+        let mean = vectorized!(sum(values)) / n_cells;
+        Ok(terms
+            .iter()
+            .flat_map(|term| term.effect.start(start))
+            .chain(family.dispersion(dispersion, mean))
+            .collect())
+    }
+
+    fn maximize(&mut self, fit: &mut GeneFit) -> Result<Point, Failure> {
+        let (parameters, criterion, tolerance) =
+            (self.starting_parameters()?, self.criterion(), self.tolerance());
+        let (family, coefficients) =
+            (self.model.options.family, self.pilot.coefficients().to_vec());
+        let laplace = self.mixed.as_mut().unwrap_or(&mut self.pilot);
+        laplace.restart(family, &coefficients);
+        let optimum;
+        (optimum, fit.iterations) =
+            maximize(laplace, &self.gene, parameters, criterion, tolerance)?;
+        fit.coefficients = laplace.coefficients().to_vec();
+        fit.log_likelihood = optimum.value - laplace.system.log_prior(&values(&optimum.parameters));
+
+        let (dispersion, slope) = family.reported_dispersion(laplace.dispersion);
+        let information = optimum.derivatives.information.last().copied().unwrap_or(f64::NAN);
+        (fit.dispersion, fit.dispersion_se) = (dispersion, slope.abs() / information.sqrt());
+        Ok(optimum)
+    }
+
+    /// As in `glm.nb`, `glm` and `lm`: the expected information, and the maximized likelihood.
+    fn summarize_fixed(&mut self, fit: &mut GeneFit) -> Result<(), Failure> {
+        let (laplace, gene) = (&mut self.pilot, &self.gene);
+        let (_, slope) = laplace.family.reported_dispersion(laplace.dispersion);
+        let (_, curvature) = laplace.likelihood.dispersion_derivatives(&gene.response);
+        fit.dispersion_se = slope.abs() / (-curvature).sqrt();
+        laplace.likelihood.cell_terms(
+            CellTerm::ExpectedWeight,
+            &gene.response,
+            &mut laplace.per_cell[0],
+        );
+        std::mem::swap(&mut laplace.likelihood.weight, &mut laplace.per_cell[0]);
+        laplace.factorize(gene)?;
+        fit.covariance = laplace.fixed_columns().covariance;
+        if !laplace.family.is_count() {
+            let n_estimated = (laplace.system.n_fixed - gene.n_dropped) as f64;
+            laplace.move_to(
+                gene,
+                &[laplace.dispersion * (1.0 - n_estimated / gene.offset.len() as f64)],
+            );
+        }
+        fit.log_likelihood = laplace.likelihood.total;
+        Ok(())
+    }
+
+    fn summarize_mixed(&mut self, optimum: &Point, fit: &mut GeneFit) -> Result<(), Failure> {
+        let (options, criterion, gene) = (self.model.options, self.criterion(), &self.gene);
+        let laplace = self.mixed.as_mut().expect("the model has random effects");
+        let (system, theta) = (laplace.system, values(&optimum.parameters));
+        let describe =
+            |term: &super::system::Term| term.effect.describe(&theta[term.parameters.clone()]);
+        fit.terms = system.terms.iter().map(describe).collect();
+        if let Some(term) = system.terms.last().filter(|_| options.keep_field) {
+            let nodes = term.latent.start..term.latent.start + term.effect.n_field_nodes();
+            fit.field = laplace.latent[nodes.clone()].to_vec();
+            let variance = |node: usize| {
+                laplace.inverse.values[system.pattern.position([node as u32; 2]) as usize]
+            };
+            fit.field_se = nodes.map(|node| variance(node).max(0.0).sqrt()).collect();
+        }
+
+        let fixed = laplace.fixed_columns();
+        let exact = (!options.family.is_count() && !options.correlated_field).then_some(criterion);
+        let uncertainty = uncertainty(laplace, gene, optimum, &fixed, exact)?;
+        (fit.covariance, fit.covariance_spread) = (fixed.covariance, uncertainty.covariance_spread);
+        // Standard errors follow glmmTMB for counts in groups; otherwise lmer and spaMM.
+        if options.family.is_count() && !options.correlated_field {
+            add_scaled(&mut fit.covariance, 1.0, &uncertainty.added_covariance);
+        }
+        if let Some(field) = system.bayesian_term(&theta) {
+            let posterior = integrate(laplace, gene, optimum, &fit.covariance, field)?;
+            (fit.coefficients, fit.covariance) = (posterior.mean, posterior.scale);
+            *fit.terms.last_mut().expect("the field is the last term") = posterior.field_mean;
+            fit.field_uncertainty = posterior.field_sd;
+        }
+        // A field's many effects bias the joint mode of `b`, most where counts are sparse.
+        if options.correlated_field {
+            add_scaled(&mut fit.coefficients, 1.0, &optimum.derivatives.drift);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,22 @@
+//! One regression per gene: `y ~ family(offset + X b + Z u)`, with `u` integrated out by Laplace's
+//! method. A model without random effects is the case of an empty `Z`.
+//!
+//! `b` and `u` form one *latent* vector, `b` first. `A = [X Z]`, `W` holds the cells' weights and
+//! `H = A'WA + diag(0, Q)`. `theta` lists the random terms' parameters, then the dispersion.
+
+mod design;
+mod gene;
+mod gradient;
+mod inference;
+mod laplace;
+mod model;
+mod optimizer;
+mod posterior;
+mod separation;
+mod system;
+
+pub use gene::GeneFit;
+pub use model::{Method, Model, Options, Problem};
+
+#[cfg(test)]
+mod tests;

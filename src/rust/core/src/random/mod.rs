@@ -1,0 +1,148 @@
+//! Kinds of random effect: `u ~ Normal(0, Q(theta)^-1)`, entering the linear predictor as `Z u`.
+
+pub mod bym2;
+pub mod gaussian_process;
+pub mod grouped;
+mod matern;
+pub mod spde;
+mod vecchia;
+
+use crate::linalg::sparse::Entry;
+use crate::math::parameter::Parameter;
+
+/// One nonzero of `Z` for each cell: which effect the cell takes, and times what.
+pub struct Loading {
+    pub effects: Vec<u32>,
+    /// `None` stands for ones.
+    pub values: Option<Vec<f64>>,
+}
+
+impl Loading {
+    pub fn indicator(effects: &[usize]) -> Self {
+        Self { effects: effects.iter().map(|&effect| effect as u32).collect(), values: None }
+    }
+}
+
+/// `Q` and its derivatives at one `theta`, each over the term's entries.
+pub struct Precision {
+    pub values: Vec<f64>,
+    /// One per parameter.
+    pub slopes: Vec<Vec<f64>>,
+    pub log_determinant: f64,
+    pub log_determinant_slopes: Vec<f64>,
+    /// What the term keeps for [`RandomEffect::pull_products`].
+    pub memo: Vec<f64>,
+}
+
+impl Precision {
+    pub fn new(term: &dyn RandomEffect) -> Self {
+        let values = vec![0.0; term.entries().len()];
+        let n_parameters = term.n_parameters();
+        Self {
+            slopes: vec![values.clone(); n_parameters],
+            values,
+            log_determinant: 0.0,
+            log_determinant_slopes: vec![0.0; n_parameters],
+            memo: Vec::new(),
+        }
+    }
+
+    /// Completes a precision of the form `Q0 / variance`, with the variance as first parameter, from
+    /// `values`, which are already divided, and `ln |Q0|`.
+    fn set_variance(&mut self, variance: f64, size: usize, unscaled_log_determinant: f64) {
+        for (slope, value) in self.slopes[0].iter_mut().zip(&self.values) {
+            *slope = value * (-1.0 / variance);
+        }
+        self.log_determinant = unscaled_log_determinant - size as f64 * variance.ln();
+        self.log_determinant_slopes[0] = -(size as f64) / variance;
+    }
+}
+
+/// Variances on the scale of the linear predictor, from which a term takes its starting values.
+#[derive(Clone, Copy)]
+pub struct Start {
+    /// A guess at this term's variance.
+    pub variance: f64,
+    /// See [`Parameter::variance`].
+    pub unit: f64,
+}
+
+pub trait RandomEffect: Send + Sync {
+    /// The number of effects.
+    fn size(&self) -> usize;
+
+    fn loadings(&self) -> Vec<Loading>;
+
+    /// The nonzeros of one triangle of `Q`, each once.
+    fn entries(&self) -> &[Entry];
+
+    fn start(&self, start: Start) -> Vec<Parameter>;
+
+    fn n_parameters(&self) -> usize {
+        self.start(Start { variance: 1.0, unit: 1.0 }).len()
+    }
+
+    fn precision(&self, theta: &[f64], out: &mut Precision);
+
+    /// The matrix of `r_k' Q^-1 r_l`, where `pulls[k]` is `r_k = -(dQ / dtheta_k) u`.
+    fn pull_products(
+        &self,
+        theta: &[f64],
+        precision: &Precision,
+        effects: &[f64],
+        pulls: &[&[f64]],
+    ) -> Vec<f64>;
+
+    /// `theta` as users read it: a covariance matrix, or a field's SD, range and mixing.
+    fn describe(&self, theta: &[f64]) -> Vec<f64>;
+
+    /// The log prior density of `ln(theta)`, for a term that is integrated over and not maximized.
+    fn log_prior(&self, _theta: &[f64]) -> Option<f64> {
+        None
+    }
+
+    /// How many of the leading effects are the values of a spatial field.
+    fn n_field_nodes(&self) -> usize {
+        self.size()
+    }
+}
+
+/// A statement `P(parameter beyond bound) = probability` that sets a penalized-complexity prior.
+#[derive(Debug, Clone, Copy, serde::Deserialize)]
+pub struct TailPrior {
+    pub bound: f64,
+    pub probability: f64,
+}
+
+impl TailPrior {
+    /// The log density of `ln x`, up to a constant, where `x` is exponential and exceeds its bound
+    /// with the stated probability. `relative` is `x / bound`.
+    fn log_density(self, relative: f64) -> f64 {
+        relative.ln() + self.probability.ln() * relative
+    }
+}
+
+/// The effects of each sample, given the sample of each effect.
+fn members_by_sample(samples: &[usize]) -> Vec<Vec<usize>> {
+    let mut members = vec![Vec::new(); samples.iter().max().map_or(0, |last| last + 1)];
+    for (node, &sample) in samples.iter().enumerate() {
+        members[sample].push(node);
+    }
+    members.retain(|nodes| !nodes.is_empty());
+    members
+}
+
+/// Sorts and merges `entries`, and gives the new position of each.
+fn merge_entries(entries: impl Iterator<Item = Entry>) -> (Vec<Entry>, Vec<u32>) {
+    let keys = entries.map(|[a, b]| u64::from(a.min(b)) << 32 | u64::from(a.max(b)));
+    let mut keys: Vec<(u64, u32)> = keys.zip(0..).collect();
+    keys.sort_unstable_by_key(|&(key, _)| key);
+    let (mut merged, mut positions) = (Vec::new(), vec![0; keys.len()]);
+    for same in keys.chunk_by(|a, b| a.0 == b.0) {
+        for &(_, given) in same {
+            positions[given as usize] = merged.len() as u32;
+        }
+        merged.push([same[0].0 as u32, (same[0].0 >> 32) as u32]);
+    }
+    (merged, positions)
+}
