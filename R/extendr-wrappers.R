@@ -16,6 +16,8 @@ rust_find_niches <- function(arguments) .Call(wrap__rust_find_niches, arguments)
 
 rust_overlap <- function(arguments) .Call(wrap__rust_overlap, arguments)
 
+rust_fit <- function(arguments) .Call(wrap__rust_fit, arguments)
+
 rust_cluster_cells <- function(arguments) .Call(wrap__rust_cluster_cells, arguments)
 
 rust_mesh_cells <- function(arguments) .Call(wrap__rust_mesh_cells, arguments)
