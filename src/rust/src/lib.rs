@@ -8,6 +8,7 @@ mod covariates;
 mod effects;
 mod fit;
 mod neighbors;
+mod ctsv;
 mod spatial;
 
 // The count respects the process's CPU affinity and its container's quota.
@@ -26,4 +27,5 @@ extendr_module! {
     use fit;
     use spatial;
     fn rust_available_threads;
+    use ctsv;
 }

@@ -15,6 +15,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Failure {
     NoCounts,
+    /// Too few spots have counts to estimate a spatial pattern.
+    TooFewCounts,
     /// A Gaussian response that the predictors fit exactly.
     NoVariation,
     NotConverged,
@@ -29,6 +31,7 @@ impl Failure {
     pub fn status(self) -> &'static str {
         match self {
             Self::NoCounts => "no_counts",
+            Self::TooFewCounts => "too_few_counts",
             Self::NoVariation => "no_variation",
             Self::NotConverged => "not_converged",
             Self::Singular => "singular",

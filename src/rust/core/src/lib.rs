@@ -17,3 +17,4 @@ pub mod family;
 pub mod random;
 
 pub mod fit;
+pub mod ctsv;

@@ -3,3 +3,4 @@
 pub mod gamma_terms;
 pub mod likelihood;
 pub mod negative_binomial;
+pub mod zero_inflated;

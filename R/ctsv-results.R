@@ -1,0 +1,115 @@
+# From the engine's tests to the table that `ctsv()` returns.
+
+# `fits` is what `engine_ctsv()` returned for the genes named `targets`.
+ctsv_results <- function(fits, problem, spots, targets, patterns) {
+  n_types <- length(spots$types)
+  n_rows <- n_types * length(targets)
+  tests <- Map(stratum_tests, fits, problem$strata, MoreArgs = list(n_types = n_types))
+  join <- function(field) combine_independent(lapply(tests, `[[`, field), lapply(tests, `[[`, "rows"), n_rows)
+  p_x <- join("p_x")
+  p_y <- join("p_y")
+  p_value <- join("p_value")
+  q_axes <- matrix(storey_q_values(c(p_x, p_y)), ncol = 2)
+  best <- strongest_tests(tests, n_rows)
+  table <- data.frame(
+    target = rep(targets, each = n_types), cell_type = spots$types,
+    p_x = p_x, p_y = p_y, q_x = q_axes[, 1], q_y = q_axes[, 2], p_value = p_value, q_value = storey_q_values(p_value),
+    status = ifelse(is.na(best$status), problem$type_status, best$status),
+    pattern = best$pattern, effect_x = best$effect_x, effect_y = best$effect_y,
+    q_gene = rep(storey_q_values(combine_dependent(matrix(p_value, n_types))), each = n_types)
+  )
+  strata <- Map(problem$strata, fits, f = function(stratum, fit) {
+    c(stratum[c("sample", "types", "columns", "max_width")], list(patterns = names(stratum$patterns), fit = fit))
+  })
+  analysis <- list(
+    format_version = format_version, patterns = patterns, adjust_mixing = problem$options$adjust_mixing,
+    single_cells = !is.null(spots$labels), n_covariates = ncol(spots$covariates), targets = targets,
+    types = data.frame(cell_type = spots$types, status = problem$type_status),
+    spots = data.frame(
+      cell_ID = spots$ids, x = spots$coords[, 1], y = spots$coords[, 2], sample = spots$sample, status = spots$status
+    ),
+    proportions = spots$proportions, strata = strata
+  )
+  structure(table, analysis = analysis, class = c("smide_ctsv", "data.frame"))
+}
+
+# One stratum's tests, with the `rows` of the table that they belong to.
+stratum_tests <- function(fit, stratum, n_types) {
+  slopes <- matrix(fit$slopes, ncol = length(fit$pattern))
+  effects <- matrix(NA_real_, 2, ncol(slopes))
+  for (index in seq_along(stratum$patterns)) {
+    chosen <- which(fit$pattern == index)
+    to_effects <- stratum$patterns[[index]]$effects
+    effects[, chosen] <- to_effects %*% slopes[seq_len(ncol(to_effects)), chosen, drop = FALSE]
+  }
+  c(fit[c("p_x", "p_y", "p_value")], list(
+    rows = as.vector(outer(stratum$types, n_types * (seq_along(fit$status) - 1), "+")),
+    status = rep(fit$status, each = length(stratum$types)),
+    pattern = names(stratum$patterns)[fit$pattern], effect_x = effects[1, ], effect_y = effects[2, ]
+  ))
+}
+
+# For each row, the status, pattern and effects of the sample with the smallest p-value. If all samples failed, a
+# gene has "no_counts" only when it has none in any.
+strongest_tests <- function(tests, n_rows) {
+  text <- rep(NA_character_, n_rows)
+  best <- list(status = text, pattern = text, effect_x = rep(NA_real_, n_rows), effect_y = rep(NA_real_, n_rows))
+  smallest <- rep(Inf, n_rows)
+  for (test in tests) {
+    rank <- ifelse(is.na(test$p_value), 2 + (test$status == "no_counts"), test$p_value)
+    better <- which(rank < smallest[test$rows])
+    smallest[test$rows[better]] <- rank[better]
+    for (field in names(best)) best[[field]][test$rows[better]] <- test[[field]][better]
+  }
+  best
+}
+
+# Fisher's rule over the samples that have a p-value: they are independent, so their evidence adds up.
+combine_independent <- function(p_values, rows, n_rows) {
+  product <- log_sum <- n_samples <- numeric(n_rows)
+  for (index in seq_along(rows)) {
+    known <- !is.na(p_values[[index]])
+    at <- rows[[index]][known]
+    product[at] <- p_values[[index]][known]
+    log_sum[at] <- log_sum[at] + log(product[at])
+    n_samples[at] <- n_samples[at] + 1
+  }
+  several <- n_samples > 1
+  product[several] <- stats::pchisq(-2 * log_sum[several], 2 * n_samples[several], lower.tail = FALSE)
+  replace(pmax(product, 1e-300), n_samples == 0, NA)
+}
+
+# Storey's q-values, as the qvalue package computes them by default.
+storey_q_values <- function(p_values) {
+  null_share(p_values[!is.na(p_values)]) * stats::p.adjust(p_values, "BH")
+}
+
+# Storey and Tibshirani's (2003) estimate of the share of true nulls: the density of p-values above a threshold,
+# smoothed as the threshold rises. With too few p-values near 1 it is 1, which gives Benjamini and Hochberg's rule.
+null_share <- function(p_values) {
+  thresholds <- seq(0.05, 0.95, by = 0.05)
+  above <- rev(cumsum(rev(tabulate(findInterval(p_values, thresholds), length(thresholds)))))
+  if (above[length(above)] < 10) {
+    return(1)
+  }
+  share <- stats::smooth.spline(thresholds, above / (length(p_values) * (1 - thresholds)), df = 3)$y[length(above)]
+  if (share > 0) min(share, 1) else 1
+}
+
+# Says once what was not tested, and why.
+report_untested <- function(result) {
+  types <- attr(result, "analysis")$types
+  reasons <- c(absent_type = "no spot holds any", rare_type = "too rare", too_few_spots = "too few spots")
+  for (status in intersect(names(reasons), types$status)) {
+    inform_smide("Not testing {.val {types$cell_type[types$status == status]}}: {reasons[[status]]}.", "untested")
+  }
+  n_genes <- function(statuses) length(unique(result$target[result$status %in% statuses]))
+  n_sparse <- n_genes(c("no_counts", "too_few_counts"))
+  if (n_sparse > 0) {
+    inform_smide("{n_sparse} gene{?s} ha{?s/ve} no counts, or too few to test; see {.field status}.", "untested")
+  }
+  n_failed <- n_genes(c("not_converged", "singular", "internal_error"))
+  if (n_failed > 0) {
+    warn_smide("No pattern could be fitted for {n_failed} gene{?s}; see {.field status}.", "failed")
+  }
+}

@@ -1,0 +1,232 @@
+# The arguments of `ctsv()` that describe the spots, matched to the tissue.
+
+# The tissue, with `coords` and `sample` given as columns or as values.
+ctsv_tissue <- function(x, coords, sample, assay, call) {
+  metadata <- NULL
+  if (length(dim(coords)) == 2) {
+    given <- coordinate_table(x, coords, call)
+    metadata <- given$table
+    coords <- given$columns
+  } else if (!is_container(x)) {
+    as_counts(in_memory(x), "x", call)
+    abort_smide(
+      c(
+        "A matrix of counts needs {.arg coords} as a matrix or data frame; it is {describe_value(coords)}.",
+        i = "Give the two coordinates of each spot, with the spots' names as row names."
+      ),
+      "coordinates",
+      call = call
+    )
+  }
+  has_values <- length(sample) > 1
+  tissue <- read_tissue(x, metadata, coords, if (has_values) FALSE else sample, assay, call = call)
+  if (has_values) {
+    table <- data.frame(sample = spot_values(sample, tissue, "sample", call))
+    tissue$sample <- cell_samples(table, "sample", tissue$coords, named = TRUE, "sample", call)
+  }
+  if (all(tissue$coords[, 1] == tissue$coords[1, 1] & tissue$coords[, 2] == tissue$coords[1, 2])) {
+    abort_smide("All spots have the same coordinates, so there is no pattern to find.", "coordinates", call = call)
+  }
+  tissue
+}
+
+# `coords` as a table with ids, and the names of its two columns of coordinates (NULL for the usual ones).
+coordinate_table <- function(x, coords, call) {
+  if (is.matrix(coords)) {
+    rownames(coords) <- if (!is.null(rownames(coords))) make.unique(rownames(coords))
+    coords <- as.data.frame(coords)
+  }
+  table <- plain_table(coords, "coords", call)
+  names <- if (is_experiment(x)) list(NULL, experiment_ids(x)) else list(rownames(x), colnames(x))
+  found <- table_ids(table, as.character(unlist(names)), call)
+  columns <- setdiff(names(table), found$column)
+  if (length(columns) < 2) {
+    abort_smide("{.arg coords} must have two columns of coordinates.", "coordinates", call = call)
+  }
+  if (is.null(found)) {
+    side <- match(nrow(table), c(NCOL(x), NROW(x)))
+    if (is.na(side)) {
+      abort_unnamed("coords", nrow(table), NCOL(x), call)
+    }
+    found$ids <- names[[3 - side]]
+  }
+  table[["cell_ID"]] <- found$ids
+  list(table = table, columns = if (length(columns) == 2) columns)
+}
+
+# Everything that the model needs to know about each spot, and a `status` that says whether it can be used.
+ctsv_spots <- function(tissue, proportions, covariates, size_factors, call) {
+  spots <- c(tissue[c("ids", "coords", "sample")], spot_composition(proportions, tissue, call))
+  spots$covariates <- spot_covariates(covariates, tissue, call)
+  sizes <- spot_sizes(size_factors, tissue, call)
+
+  status <- rep("ok", length(sizes))
+  status[is.na(sizes) | is.na(rowSums(spots$covariates))] <- "missing_value"
+  status[is.na(spots$labels %||% spots$proportions[, 1])] <- "no_proportions"
+  status[which(sizes == 0)] <- "no_counts"
+  reasons <- c(
+    no_counts = "no counts", no_proportions = "no proportions or label",
+    missing_value = "a missing covariate or size factor"
+  )
+  left_out <- table(status[status != "ok"])
+  causes <- stats::setNames(sprintf("%d with %s.", left_out, reasons[names(left_out)]), rep("*", length(left_out)))
+  if (!any(status == "ok")) {
+    abort_smide(c("No spot can be used.", causes), "spots", call = call)
+  }
+  if (length(left_out) > 0) {
+    inform_smide(c("Leaving out {sum(left_out)} spot{?s}:", causes), "spots")
+  }
+  c(spots, list(size_factors = sizes / stats::median(sizes[status == "ok"]), status = status))
+}
+
+spot_sizes <- function(size_factors, tissue, call) {
+  if (is.null(size_factors)) {
+    return(tissue$library_size)
+  }
+  sizes <- spot_values(size_factors, tissue, "size_factors", call)
+  if (!is.numeric(sizes) || any(sizes < 0 | is.infinite(sizes), na.rm = TRUE)) {
+    abort_smide(
+      c("{.arg size_factors} must be finite numbers that are not negative.", i = "Give them without a logarithm."),
+      "size_factors",
+      call = call
+    )
+  }
+  as.double(sizes)
+}
+
+max_covariate_columns <- 100
+
+# A numeric matrix without an intercept, from column names, a one-sided formula, a table or a vector.
+spot_covariates <- function(covariates, tissue, call) {
+  if (length(covariates) == 0) {
+    return(matrix(0, length(tissue$ids), 0))
+  }
+  table <- covariate_table(covariates, tissue, call)
+  columns <- lapply(names(table), function(name) covariate_columns(table[[name]], name, call))
+  design <- do.call(cbind, c(list(matrix(0, nrow(table), 0)), columns))
+  if (ncol(design) > max_covariate_columns) {
+    abort_smide("{.arg covariates} make {ncol(design)} columns; the limit is {max_covariate_columns}.", "covariates",
+      call = call
+    )
+  }
+  design
+}
+
+covariate_table <- function(covariates, tissue, call) {
+  if (rlang::is_formula(covariates)) {
+    check_columns(tissue$table, all.vars(covariates), "covariates", "x", call)
+    terms <- stats::terms(covariates)
+    if (attr(terms, "response") > 0 || any(attr(terms, "order") > 1) || !is.null(attr(terms, "offset"))) {
+      abort_smide(
+        c(
+          "A formula in {.arg covariates} must be a sum of terms, such as {.code ~ batch + log(area)}.",
+          i = "For interactions, pass the result of {.fn model.matrix}; for an offset, use {.arg size_factors}."
+        ),
+        "covariates",
+        call = call
+      )
+    }
+    return(stats::model.frame(terms, tissue$table, na.action = stats::na.pass))
+  }
+  if (length(dim(covariates)) == 2) {
+    return(spot_table(covariates, tissue, "covariates", call))
+  }
+  if (is.character(covariates) && length(covariates) < tissue$n_columns) {
+    check_columns(tissue$table, covariates, "covariates", "x", call)
+    return(tissue$table[covariates])
+  }
+  data.frame(covariates = spot_values(covariates, tissue, "covariates", call))
+}
+
+# Numbers as they are, and labels as an indicator for each level but the first.
+covariate_columns <- function(values, name, call) {
+  if (is.numeric(values)) {
+    if (any(is.infinite(values))) {
+      abort_smide("The covariate {.val {name}} has infinite values.", "covariates", call = call)
+    }
+    return(matrix(as.double(values), NROW(values)))
+  }
+  labels <- as_labels(values)
+  cell_labels(levels(labels), name, call)
+  if (nlevels(labels) > max_covariate_columns) {
+    abort_smide(
+      c(
+        "The covariate {.val {name}} has {nlevels(labels)} levels; the limit is {max_covariate_columns}.",
+        i = "If it holds numbers that were read as text, convert it with {.fn as.numeric}."
+      ),
+      "covariates",
+      call = call
+    )
+  }
+  1 * outer(as.integer(labels), seq_len(nlevels(labels))[-1], "==")
+}
+
+# One value per spot, from the name of a column or from a vector.
+spot_values <- function(values, tissue, arg, call) {
+  if (rlang::is_string(values)) {
+    return(cell_column(tissue$table, values, arg, call))
+  }
+  if (!is.atomic(values) || NCOL(values) > 1) {
+    abort_smide("{.arg {arg}} must be a column name or a vector, not {describe_value(values)}.", "argument",
+      call = call
+    )
+  }
+  unname(values[spot_rows(names(values) %||% rownames(values), length(values), tissue, arg, call)])
+}
+
+# A matrix or data frame as a data frame with a row per spot, without its column of ids.
+spot_table <- function(table, tissue, arg, call) {
+  if (is.data.frame(table) || is_bioconductor_table(table)) {
+    table <- plain_table(table, arg, call)
+    found <- table_ids(table, tissue$ids, call)
+  } else {
+    found <- list(ids = rownames(table))
+    table <- as.data.frame(`rownames<-`(as.matrix(table), NULL))
+  }
+  rows <- spot_rows(found$ids, nrow(table), tissue, arg, call)
+  kept <- !names(table) %in% found$column
+  stats::setNames(table[rows, kept, drop = FALSE], names(table)[kept])
+}
+
+# For each spot, its position among `n` values with the given `names`, or NA. Unnamed values follow the order of `x`.
+spot_rows <- function(names, n, tissue, arg, call) {
+  if (is.null(names)) {
+    if (n != tissue$n_columns) {
+      abort_unnamed(arg, n, tissue$n_columns, call)
+    }
+    if (is.unsorted(tissue$rows)) {
+      inform_smide("{.arg {arg}} names no spots, so it follows the order of {.arg x}, not of {.arg coords}.", "ids")
+    }
+    return(tissue$columns)
+  }
+  # Barcodes that repeat between samples can only be matched by their order.
+  if (anyDuplicated(names) && (n != tissue$n_columns || !identical(make.unique(names)[tissue$columns], tissue$ids))) {
+    abort_smide("{.arg {arg}} names the spot {.val {names[anyDuplicated(names)]}} more than once.", "duplicates",
+      call = call
+    )
+  }
+  rows <- match_ids(tissue$ids, make.unique(names))
+  if (all(is.na(rows))) {
+    abort_smide(
+      c(
+        "No spot of {.arg {arg}} matches a spot of {.arg x}.",
+        x = "{.arg {arg}} has {.val {utils::head(names, 3)}}; {.arg x} has {.val {utils::head(tissue$ids, 3)}}.",
+        i = "Give both the same spot names."
+      ),
+      "ids",
+      call = call
+    )
+  }
+  rows
+}
+
+abort_unnamed <- function(arg, n, n_spots, call) {
+  abort_smide(
+    c(
+      "{.arg {arg}} describes {n} spot{?s} but {.arg x} has {n_spots}, and there are no names to match them by.",
+      i = "Name the spots in {.arg {arg}} as they are named in {.arg x}."
+    ),
+    "ids",
+    call = call
+  )
+}
