@@ -67,7 +67,7 @@
 #' | `"not_converged"`, `"singular"` | No pattern could be fitted |
 #'
 #' The attribute `analysis` holds the settings, each spot's position and status (`spots`), and the fitted patterns.
-#' Selecting rows keeps it; `as.data.frame()` drops it.
+#' Subsetting keeps it; `as.data.frame()` drops it.
 #'
 #' @references Yu J, Luo X (2022). Identification of cell-type-specific spatially variable genes accounting for
 #'   excess zeros. *Bioinformatics*.
@@ -117,4 +117,11 @@ ctsv_threads <- function(threads, param, arg, call) {
 #' @export
 as.data.frame.smide_ctsv <- function(x, ...) {
   as.data.frame(structure(x, analysis = NULL, class = "data.frame"), ...)
+}
+
+# `subset()` and `x[rows, columns]` would drop the attribute.
+#' @export
+`[.smide_ctsv` <- function(x, ...) {
+  kept <- NextMethod()
+  if (is.data.frame(kept)) structure(kept, analysis = attr(x, "analysis")) else kept
 }
