@@ -29,6 +29,28 @@ lag_covariate <- function(coords, sample, type, cells, library_size, radius, ran
   covariate
 }
 
+# The fitted leak from neighbors of other types. `spacing` is the median distance to the nearest cell, `scale`
+# normalizes each column of the counts, and `design` and `offset` are those of the model's other predictors.
+# A model with an identity link sets `log_link` to FALSE.
+leakage_from_links <- function(links, spacing, scale, design, offset) {
+  list(
+    kind = "leakage", rank = FALSE, log_link = TRUE,
+    distances = link_matrix(links, links$distance / spacing, links$foreign, nrow(design), length(scale)),
+    scale = as.double(scale), design = as.double(design), offset = rep_len(as.double(offset %||% 0), nrow(design))
+  )
+}
+
+# `design` has a row for each of `cells`. Pass `spacing` to save finding it again for each cell type.
+leakage_covariate <- function(coords, sample, type, cells, library_size, design, radius = NULL,
+                              spacing = nearest_distance(coords, sample, threads), threads = 1L, call = caller_env()) {
+  spacing <- data.table::fcoalesce(spacing, 1)
+  links <- typed_search_links(coords, sample, type, cells, min(radius, leakage_reach * spacing), threads, call)
+  leakage_from_links(links, spacing, library_scale(library_size), design, log(library_size[cells]))
+}
+
+# In spacings: the engine's last knot.
+leakage_reach <- 6
+
 # Values from a sparse matrix of genes x cells: `genes` names the rows of the counts, and `columns` are the
 # modeled cells.
 stored_covariate <- function(values, genes, columns) {

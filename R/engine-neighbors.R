@@ -10,8 +10,9 @@ call_search <- function(entry, search, arguments, threads) {
 }
 
 # For each cell in turn, `rows_per_cell` rows: one to itself, and one `from` each later neighbor.
-search_edges <- function(search, threads = 1L) {
-  edges <- call_search(rust_edges, search, list(), threads)
+# The caller will add `n_more_columns` of that length.
+search_edges <- function(search, n_more_columns = 0, threads = 1L) {
+  edges <- call_search(rust_edges, search, list(n_more_columns = as.integer(n_more_columns)), threads)
   names(edges$numbers) <- c("sdimx_begin", "sdimy_begin", "sdimx_end", "sdimy_end", "distance", "weight")
   edges
 }

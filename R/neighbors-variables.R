@@ -95,6 +95,10 @@ edge_variables <- function(counts, ids, pre_de_obj, settings, call) {
   labels <- stats::setNames(types$labels, type_keys(types$labels))
   c(
     list(otherct_expr = function(...) lag(links$foreign), allct_expr = function(...) lag(TRUE)),
+    list(leakage = function(design, offset = NULL) {
+      distance <- link_weights(links, edges, "distance", "leakage", call)
+      leakage_from_links(c(links, list(distance = distance)), edge_spacing(edges), scale, design, offset)
+    }),
     variables_for(labels, "_expr", function(label) lag(links$type == label)),
     variables_for(labels, "_cellcount", function(label) {
       sum_by_cell(weights(if (settings$weight_named) settings$weight) * (links$type %in% label), links$cell, length(ids))
@@ -150,6 +154,25 @@ typed_links <- function(edges, type_columns, counts, ids, call) {
     )
   }
   links
+}
+
+# What `nearest_distance()` gives, from the table alone. If most cells have no neighbor in it, its longest edge.
+edge_spacing <- function(edges) {
+  ends <- list(as_ids(edges[["to"]]), as_ids(edges[["from"]]))
+  ids <- unique(unlist(lapply(ends, unique)))
+  distance <- edges[["distance"]]
+  longest <- max(distance, 0, na.rm = TRUE)
+  # The shortest tenth of the edges nearly always settles the median.
+  for (limit in longest * c(1 / 3, 1)) {
+    rows <- which(distance > 0 & distance <= limit)
+    rows <- rows[order(distance[rows], decreasing = TRUE)]
+    nearest <- lapply(ends, function(end) replace(rep(Inf, length(ids)), data.table::chmatch(end[rows], ids), distance[rows]))
+    spacing <- stats::median(do.call(pmin, nearest))
+    if (is.finite(spacing)) {
+      return(spacing)
+    }
+  }
+  if (longest > 0) longest else 1
 }
 
 # The multiplier of each column of the counts.

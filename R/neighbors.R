@@ -42,8 +42,8 @@ abort_radius <- function(search, too_few, too_many, threads) {
 # `_from` and `_to` sides of each of `labels`, a named list of per-cell vectors.
 edge_table <- function(search, ids, labels, threads) {
   search$limits[2] <- min(search$limits[2], 2 * max_edge_rows / length(ids))
-  edges <- search_edges(search, threads)
-  at_to <- function(values) rep(values, edges$rows_per_cell)
+  edges <- search_edges(search, 2 + 2 * length(labels), threads)
+  at_to <- function(values) (if (is.object(values)) rep else rep.int)(values, edges$rows_per_cell)
   sides <- lapply(labels, function(values) list(values[edges$from], at_to(values)))
   sides <- as.list(unlist(sides, recursive = FALSE))
   names(sides) <- paste0(rep(names(labels), each = 2), c("_from", "_to"), recycle0 = TRUE)

@@ -4,6 +4,7 @@ use extendr_api::prelude::*;
 use smide_core::batch::map_genes;
 use smide_core::data::counts::{GeneRows, count_non_counts};
 use smide_core::data::covariate::{Covariate, Covariates, Source};
+use smide_core::data::leakage::LeakageInputs;
 use smide_core::error::{Error, Result};
 
 use crate::boundary::{in_parallel, respond};
@@ -19,6 +20,13 @@ pub fn read(covariates: &Arguments) -> Result<Vec<Covariate<'_>>> {
 fn read_source(a: &Arguments) -> Result<Source<'_>> {
     Ok(match a.value::<String>("kind")?.as_str() {
         "lag" => Source::Lag { weights: a.sparse("weights")? },
+        "leakage" => Source::Leakage(LeakageInputs {
+            distances: a.sparse("distances")?,
+            scale: a.doubles("scale")?,
+            design: a.doubles("design")?,
+            offset: a.doubles("offset")?,
+            log_link: a.value("log_link")?,
+        }),
         "stored" => Source::Stored {
             values: a.sparse("values")?,
             rows: a.indices("rows")?,

@@ -52,7 +52,11 @@ fn rust_edges(arguments: List) -> List {
     respond(arguments, |a| {
         with_search(a, |search| {
             let counts = in_parallel(a, |_| Ok(search.edge_counts()))?;
-            let n_rows = counts.iter().sum();
+            let n_rows: usize = counts.iter().sum();
+            // R collects all its garbage each time that its heap must grow. Asking once for room for
+            // the whole table, which is never touched, saves doing so for nearly every column.
+            let n_columns = 7 + a.value::<usize>("n_more_columns")?;
+            drop(Robj::alloc_vector(REALSXP, n_rows * n_columns));
             let mut from = Robj::alloc_vector(INTSXP, n_rows);
             let mut numbers: [Robj; 6] =
                 std::array::from_fn(|_| Robj::alloc_vector(REALSXP, n_rows));

@@ -2,6 +2,7 @@
 //! cells x genes matrix ever exists.
 
 use super::counts::{GeneRows, SparseColumns};
+use super::leakage::{Leakage, LeakageInputs, LeakageWorkspace};
 use super::rank::{NormalScores, RankWorkspace};
 use crate::math::simd::{sum, sum_by};
 use crate::vectorized;
@@ -16,6 +17,8 @@ pub enum Source<'a> {
     /// `weights` times the gene's counts. It has a row per modeled cell and a column per column
     /// of the counts.
     Lag { weights: SparseColumns<'a> },
+    /// The fitted leak from neighbors of other types.
+    Leakage(LeakageInputs<'a>),
     /// Values computed beforehand, with the row of each gene and the column of each modeled cell.
     Stored { values: SparseColumns<'a>, rows: Vec<usize>, columns: Vec<usize> },
     /// Modelled cells x genes, by column.
@@ -36,6 +39,7 @@ pub struct CovariateSummary {
 /// A source with its inputs regrouped by gene.
 enum Prepared<'a> {
     Lag { weights: SparseColumns<'a>, senders: Vec<usize>, expression: GeneRows },
+    Leakage { model: Leakage<'a>, senders: Vec<usize>, expression: GeneRows },
     Stored(GeneRows),
     Given(&'a [f64]),
 }
@@ -51,6 +55,7 @@ pub struct Covariates<'a> {
 #[derive(Default)]
 pub struct CovariateWorkspace {
     rank: RankWorkspace,
+    leakage: LeakageWorkspace,
 }
 
 impl<'a> Covariates<'a> {
@@ -70,6 +75,11 @@ impl<'a> Covariates<'a> {
                     expression: GeneRows::gather(counts, genes, &senders),
                     senders,
                 }
+            }
+            Source::Leakage(inputs) => {
+                let senders = inputs.distances.filled_columns();
+                let expression = GeneRows::gather(counts, genes, &senders);
+                Prepared::Leakage { model: Leakage::new(inputs), senders, expression }
             }
             Source::Stored { values, rows, columns } => {
                 Prepared::Stored(GeneRows::gather(values, &rows, &columns))
@@ -100,7 +110,7 @@ impl<'a> Covariates<'a> {
     pub fn fill(
         &self,
         gene: usize,
-        _response: &[f64],
+        response: &[f64],
         work: &mut CovariateWorkspace,
         columns: &mut [f64],
     ) -> Vec<CovariateSummary> {
@@ -114,6 +124,9 @@ impl<'a> Covariates<'a> {
                             column[cell as usize] += weight * count;
                         }
                     }
+                }
+                Prepared::Leakage { model, senders, expression } => {
+                    model.fill(expression.gene(gene), senders, response, &mut work.leakage, column);
                 }
                 Prepared::Stored(values) => values.gene(gene).write_dense(column),
                 Prepared::Given(values) => {

@@ -2,5 +2,6 @@
 
 pub mod counts;
 pub mod covariate;
+pub mod leakage;
 pub mod overlap;
 pub mod rank;

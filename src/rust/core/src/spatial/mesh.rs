@@ -20,7 +20,10 @@ use crate::batch::Progress;
 use crate::error::{Error, Result};
 
 pub const MAX_NODES: usize = 3_000_000;
+/// The default mesh has at least this many nodes.
 const NODES_PER_CELL: f64 = 0.25;
+/// In uneven tissue, refinement adds enough nodes to start from fewer.
+const CLUSTERS_PER_CELL: f64 = 0.2;
 /// Refinement is sure to end for angles up to 20.7 degrees.
 const MIN_ANGLE: f64 = 20.0;
 
@@ -206,7 +209,15 @@ impl<'a> Domain<'a> {
     }
 
     fn mesh(&self, progress: &Progress) -> Result<Mesh> {
-        let k = (NODES_PER_CELL * self.points.len() as f64).ceil() as usize;
+        let mesh = self.mesh_from_clusters(CLUSTERS_PER_CELL, progress)?;
+        if self.max_edge.is_some() || mesh.nodes.len() as f64 >= self.expected_nodes() {
+            return Ok(mesh);
+        }
+        self.mesh_from_clusters(NODES_PER_CELL, progress)
+    }
+
+    fn mesh_from_clusters(&self, per_cell: f64, progress: &Progress) -> Result<Mesh> {
+        let k = (per_cell * self.points.len() as f64).ceil() as usize;
         let clusters = kmeans(&self.sample.points, k, 1.0, progress);
         let central: Vec<usize> =
             clusters.iter().map(|members| self.most_central(members)).collect();

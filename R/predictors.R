@@ -1,0 +1,135 @@
+# Predictors that describe a cell's surroundings. Each is a vector in the order of the user's cells.
+
+#' Count each cell's neighbors of some types
+#'
+#' For questions such as: how does a tumor cell change with the number of immune cells within 15 microns?
+#'
+#' @param x A data frame with a row per cell, or a Seurat, SpatialExperiment or SingleCellExperiment object.
+#' @param types The cells to count: labels in the column `cell_type`, or `TRUE` or `FALSE` for each cell. `NULL`
+#'   counts all. A cell never counts itself.
+#' @param radius The greatest distance between neighbors, in the unit of the coordinates. The default is 6 times the
+#'   median distance to the nearest cell. One that gives a mean of under 0.1 or over 1,000 neighbors is refused.
+#' @param cell_type The column of labels.
+#' @param sample The column of samples; cells of different samples are never neighbors. The default is the object's
+#'   own samples, or a usual slide column. `FALSE` pools all cells.
+#' @param coords The two columns with the coordinates. The default is the object's own, or `x` and `y`.
+#' @param threads The number of threads; by default all that the process may use.
+#' @return An integer vector in the order of the cells of `x`, `NA` for a cell of an object that has no position.
+#' @family spatial predictors
+#' @examples
+#' cells <- simulate_tissue(n_cells = 1000, n_genes = 20)$cells
+#' cells$n_immune <- count_neighbors(cells, c("T_cell", "macrophage"), radius = 0.015)
+#' table(cells$n_immune, cells$niche)
+#' @export
+count_neighbors <- function(x, types = NULL, radius = NULL, cell_type = "cell_type", sample = NULL, coords = NULL,
+                            threads = NULL) {
+  threads <- resolve_threads(threads)
+  cells <- read_cells(x, coords = coords, sample = sample)
+  counted <- chosen_cells(cells, types %||% rep(TRUE, cells$n_rows), cell_type, "types")
+  search <- default_search(cells, radius, threads)
+  in_input_order(search_counts(search, counted, threads), cells)
+}
+
+#' Distance to the nearest cell of some types
+#'
+#' For questions such as: how does a macrophage change with its distance to the nearest T cell, or to the tumor bed?
+#'
+#' @inheritParams count_neighbors
+#' @param to The cells to measure to: labels in the column `cell_type`, or `TRUE` or `FALSE` for each cell. For a
+#'   region, name its column in `cell_type`.
+#' @param include_self Whether a cell that is itself among `to` gets 0, as suits a region. By default it gets the
+#'   distance to the nearest other such cell.
+#' @return A numeric vector in the order of the cells of `x` and the unit of the coordinates. It is `NA`, with a
+#'   message, where a sample has no cell to measure to.
+#' @family spatial predictors
+#' @examples
+#' cells <- simulate_tissue(n_cells = 1000, n_genes = 20)$cells
+#' summary(distance_to(cells, "T_cell"))
+#' summary(distance_to(cells, "tumor_bed", cell_type = "niche", include_self = TRUE))
+#' @export
+distance_to <- function(x, to, cell_type = "cell_type", sample = NULL, coords = NULL, include_self = FALSE,
+                        threads = NULL) {
+  check_given(missing(to), "to")
+  check_flag(include_self, "include_self")
+  threads <- resolve_threads(threads)
+  cells <- read_cells(x, coords = coords, sample = sample)
+  is_target <- chosen_cells(cells, to, cell_type, "to")
+  distance <- distance_to_targets(cells$coords, cells$sample, is_target, threads)
+  distance[is_target & include_self] <- 0
+  if (anyNA(distance)) {
+    inform_smide(
+      "The distance is NA for {sum(is.na(distance))} cell{?s} with no cell to measure to in the same sample
+       ({.val {as.character(unique(cells$sample[is.na(distance)]))}}).",
+      "no_target"
+    )
+  }
+  in_input_order(distance, cells)
+}
+
+#' Find niches from the cell types around each cell
+#'
+#' Describes each cell by the share of each type among itself and its neighbors, and groups these descriptions by
+#' k-means. Neighbors come from the cell's own sample, while the niches are common to all samples. The result uses no
+#' random numbers, and does not depend on the order of the cells or on the unit.
+#'
+#' @inheritParams count_neighbors
+#' @param k The number of niches, at most 100. There are fewer if the cells have fewer distinct neighborhoods.
+#' @param cell_type The column of labels, with at most 500 types.
+#' @return A factor in the order of the cells of `x`, with the levels `niche_1` (the largest) to `niche_<k>`. Its
+#'   attribute `composition` is a matrix of each niche's mean share of each type.
+#' @family spatial predictors
+#' @examples
+#' cells <- simulate_tissue(n_cells = 1000, n_genes = 20)$cells
+#' found <- find_niches(cells, k = 2)
+#' round(attr(found, "composition"), 2)
+#' table(found, cells$niche)
+#' @export
+find_niches <- function(x, k = 5, radius = NULL, cell_type = "cell_type", sample = NULL, coords = NULL,
+                        threads = NULL) {
+  check_number(k, "k", min = 1, max = 100, whole = TRUE)
+  threads <- resolve_threads(threads)
+  cells <- read_cells(x, coords = coords, sample = sample)
+  type <- cell_types(cells$table, cell_type, "cell_type")
+  check_type_count(type)
+  # In order of abundance, so that renaming the types does not change the niches.
+  by_size <- factor(type, levels(type)[order(-tabulate(type, nlevels(type)))])
+  search <- default_search(cells, radius, threads)
+  found <- search_niches(search, by_size, k, threads)
+  names <- paste0("niche_", seq_len(nrow(found$composition)))
+  if (length(names) < k) {
+    inform_smide("The neighborhoods fall into only {length(names)} distinct niche{?s}.", "niches")
+  }
+  rownames(found$composition) <- names
+  structure(in_input_order(found$niche, cells),
+    levels = names, class = "factor", composition = found$composition[, levels(type), drop = FALSE]
+  )
+}
+
+# 6 median spacings hold about 40 cells in dense tissue. If no two cells are apart, any radius gives the same.
+default_radius <- function(coords, sample, threads = 1L) {
+  data.table::fcoalesce(6 * nearest_distance(coords, sample, threads), 1)
+}
+
+default_search <- function(cells, radius, threads, call = caller_env()) {
+  radius <- radius %||% default_radius(cells$coords, cells$sample, threads)
+  radius_search(cells$coords, cells$sample, radius, "radius", call)
+}
+
+# Which of `cells` the user's argument `arg` picks, by label or by a flag per cell. A missing flag picks nothing.
+chosen_cells <- function(cells, choice, column, arg, call = caller_env()) {
+  if (is.logical(choice) && length(choice) == cells$n_rows) {
+    return(choice[cells$rows] %in% TRUE)
+  }
+  if (is.logical(choice) && length(choice) > 1) {
+    abort_smide("{.arg {arg}} has {length(choice)} flags, but {.arg x} has {cells$n_rows} cells.", "argument", call = call)
+  }
+  values <- cell_column(cells$table, column, "cell_type", call)
+  labels <- as_labels(values)
+  cell_labels(levels(labels), column, call)
+  choice <- check_among(choice, union(levels(labels), levels(values)), "label", arg, call)
+  (levels(labels) %in% choice)[labels] %in% TRUE
+}
+
+in_input_order <- function(values, cells) {
+  values[match(seq_len(cells$n_rows), cells$rows)]
+}
