@@ -1,0 +1,152 @@
+# Estimates, standard errors, degrees of freedom and p-values of linear functions. Every result is
+# a functions x genes matrix, from a few matrix products for all genes.
+
+# Splits functions into the part that multiplies the engine's `shared` coefficients (functions x
+# coefficients) and, for each column that changes with the gene, the multiplier in each gene
+# (`by_gene`, functions x genes).
+resolve_functions <- function(fit, functions) {
+  model <- fit$model
+  n_shared <- ncol(model$design$basis)
+  estimable <- is_estimable(model, functions)
+  functions[!estimable, ] <- 0
+  by_gene <- lapply(seq_along(fit$at_grid), function(k) {
+    weights <- functions[, n_shared + (k - 1) * gene_block_size(model) + seq_len(gene_block_size(model)), drop = FALSE]
+    used <- which(colSums(weights != 0) > 0)
+    multiplier <- weights[, used, drop = FALSE] %*% rbind(fit$at_grid[[k]], 1)[used, , drop = FALSE]
+    multiplier[, is.na(fit$engine$coefficients[length(model$design$kept) + k, ])] <- 0
+    unname(multiplier)
+  })
+  list(shared = unname(functions[, model$design$kept, drop = FALSE]), by_gene = by_gene, estimable = estimable)
+}
+
+is_estimable <- function(model, functions) {
+  aliased <- model$design$aliased
+  shared <- functions[, seq_len(nrow(aliased)), drop = FALSE]
+  unname(is.finite(rowSums(functions)) & !touches(shared, aliased) %in% TRUE)
+}
+
+# Whether each row of `functions` changes along any of the `directions` (columns).
+touches <- function(functions, directions) {
+  rowSums(abs(functions %*% directions)) > 1e-6 * sqrt(rowSums(functions^2))
+}
+
+# c'x for each function c and each column x of `vectors`, which belongs to the gene `genes`.
+linear_forms <- function(parts, vectors, genes = seq_len(ncol(vectors))) {
+  n_shared <- ncol(parts$shared)
+  result <- parts$shared %*% vectors[seq_len(n_shared), , drop = FALSE]
+  for (k in seq_along(parts$by_gene)) {
+    result <- result + parts$by_gene[[k]][, genes, drop = FALSE] * rep(vectors[n_shared + k, ], each = nrow(result))
+  }
+  result
+}
+
+# c'Vc for each function c and each symmetric matrix V, given as a column of `matrices`.
+quadratic_forms <- function(parts, matrices, genes = seq_len(ncol(matrices))) {
+  shared <- parts$shared
+  size <- ncol(shared) + length(parts$by_gene)
+  result <- matrix(0, nrow(shared), ncol(matrices))
+  # Neighboring contrasts of a large factor use few coefficients, so blocks skip most pairs.
+  for (start in seq(1, nrow(shared), by = 64)) {
+    rows <- start:min(start + 63, nrow(shared))
+    block <- shared[rows, , drop = FALSE]
+    pairs <- which(crossprod(block != 0) > 0 & upper.tri(diag(ncol(block)), diag = TRUE), arr.ind = TRUE)
+    products <- block[, pairs[, 1], drop = FALSE] * block[, pairs[, 2], drop = FALSE] *
+      rep(1 + (pairs[, 1] != pairs[, 2]), each = length(rows))
+    result[rows, ] <- products %*% matrices[pairs[, 1] + (pairs[, 2] - 1) * size, , drop = FALSE]
+  }
+  for (k in seq_along(parts$by_gene)) {
+    if (isTRUE(all(parts$by_gene[[k]] == 0))) next
+    column <- matrices[(ncol(shared) + k - 1) * size + seq_len(size), , drop = FALSE]
+    column[seq_len(ncol(shared)), ] <- 2 * column[seq_len(ncol(shared)), ]
+    result <- result + parts$by_gene[[k]][, genes, drop = FALSE] * linear_forms(parts, column, genes)
+  }
+  result
+}
+
+# Returns `estimate`, `se`, `df` and `status`, and the `parts` that `test_functions()` goes on with.
+estimate_functions <- function(fit, functions) {
+  parts <- resolve_functions(fit, functions)
+  estimate <- function_values(fit, parts)
+  variance <- quadratic_forms(parts, fit$engine$covariance)
+  status <- matrix("ok", nrow(estimate), ncol(estimate))
+  status[is_separated(fit, parts)] <- "separation"
+  status[which(variance <= 0)] <- "constant_covariate"
+  status[is.na(estimate + variance)] <- "not_estimable"
+  status[, !has_estimates(fit)] <- rep(fit$engine$status[!has_estimates(fit)], each = nrow(status))
+  absent <- status != "ok" & status != "separation"
+  estimate[absent] <- variance[absent] <- NA
+  df <- function_df(fit, parts, variance)
+  df[absent] <- NA
+  list(estimate = estimate, se = sqrt(variance), df = df, status = status, parts = parts)
+}
+
+function_values <- function(fit, parts) {
+  coefficients <- fit$engine$coefficients
+  coefficients[is.na(coefficients)] <- 0
+  values <- linear_forms(parts, coefficients)
+  values[!parts$estimable, ] <- NA
+  values[, !has_estimates(fit)] <- NA
+  values
+}
+
+# Satterthwaite's 2 (c'Vc)^2 / sum_k (c'D_k c)^2, within the caps that the design sets.
+function_df <- function(fit, parts, variance) {
+  df <- outer(design_df(fit$model, parts$shared), residual_df(fit), pmin)
+  n_spreads <- nrow(fit$engine$covariance_spread) / nrow(fit$engine$covariance)
+  spread <- 0
+  for (k in seq_len(n_spreads)) {
+    rows <- (k - 1) * nrow(fit$engine$covariance) + seq_len(nrow(fit$engine$covariance))
+    spread <- spread + (quadratic_forms(parts, fit$engine$covariance_spread[rows, , drop = FALSE]) / variance)^2
+  }
+  pmin(df, bounded_satterthwaite(2 / spread))
+}
+
+# A variance estimate rests on at least one comparison. The approximation can fall below that
+# when the likelihood is flat, and the t distribution then has no usable quantiles.
+bounded_satterthwaite <- function(df) pmax(df, 1)
+
+design_df <- function(model, shared) {
+  df <- rep(Inf, nrow(shared))
+  for (cap in model$df_caps) df <- pmin(df, ifelse(touches(shared, cap$directions), cap$df, Inf))
+  df
+}
+
+residual_df <- function(fit) {
+  if (fit$model$family != "gaussian") {
+    return(rep(Inf, length(fit$targets)))
+  }
+  length(fit$model$rows) - colSums(!is.na(fit$engine$coefficients))
+}
+
+# Adds `statistic` and `p_value` to the estimates. Where the maximum-likelihood estimate is
+# infinite the Wald test has no power, so the likelihood ratio takes its place if the fit has it.
+test_functions <- function(fit, functions) {
+  result <- estimate_functions(fit, functions)
+  result$statistic <- result$estimate / result$se
+  result$p_value <- 2 * stats::pt(-abs(result$statistic), result$df)
+  separated <- result$status == "separation"
+  if (any(separated)) {
+    ratio <- fit$engine$likelihood_ratio[match_tests(fit$model$tests, function_directions(result$parts)), , drop = FALSE]
+    replaced <- separated & !is.na(ratio)
+    result$p_value[replaced] <- stats::pf(ratio[replaced], 1, result$df[replaced], lower.tail = FALSE)
+  }
+  result
+}
+
+# The standard error of log(first / second) by the delta method, for means on the data's own scale.
+# `variance` is that of their difference.
+log_ratio_se <- function(first, second, variance) {
+  covariance <- (first$se^2 + second$se^2 - variance) / 2
+  relative <- (first$se / first$estimate)^2 + (second$se / second$estimate)^2
+  sqrt(pmax(relative - 2 * covariance / (first$estimate * second$estimate), 0))
+}
+
+# The observed sum, number above zero and number of cells on one side of each contrast.
+side_counts <- function(fit, weights, means) {
+  strata <- ((weights != 0 & !is.na(weights)) %*% means$strata > 0) + 0
+  list(
+    sum = strata %*% fit$engine$stratum_sums,
+    positive = strata %*% fit$engine$stratum_positive,
+    n_cells = as.integer(strata %*% fit$model$strata$n_cells)
+  )
+}

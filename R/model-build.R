@@ -1,0 +1,122 @@
+# The first of three steps (build a model, fit it to genes, form contrasts): everything about a
+# model that does not depend on the gene.
+
+# `cells` is a data frame. `specials(rows)` returns the neighbor variables of those rows, as
+# `neighbor_variables()` does; it is called only if the formula names something that is no column.
+#
+# The result is plain data, apart from `gene_columns`, which only `fit_model()` needs:
+# * `rows`: the rows of `cells` that are modeled
+# * `terms`: the predictors of each reported term; `design_terms`: those of each term of the formula
+# * `levels`, `parents`: the factors and their nesting; `numbers`: the other predictors
+# * `strata`: the combinations of levels that occur, and the one that each cell has
+build_model <- function(formula, cells, family = "nbinom2", method = NULL, spatial_model = NULL,
+                        specials = function(rows) NULL, threads = 1L, call = caller_env()) {
+  parsed <- parse_formula(formula, call)
+  frame <- model_frame(parsed, cells, specials, call)
+  n_cells <- length(frame$rows)
+  variables <- describe_variables(parsed$fixed, frame, call)
+  design_terms <- lapply(term_members(parsed$fixed), function(members) predictor_names(variables[members]))
+  factors <- variables_of_kind(variables, "factor")
+  factors <- stats::setNames(lapply(factors, `[[`, "value"), predictor_names(factors))
+  parents <- find_parents(factors, design_terms)
+  design <- build_design(parsed$fixed, variables, n_cells, parents, call)
+  random <- build_random(parsed$random, frame, family, call)
+
+  model <- list(
+    formula = deparse1(stats::as.formula(formula)),
+    family = family,
+    rows = frame$rows,
+    terms = reported_terms(variables, design_terms, attr(parsed$fixed, "order")),
+    design_terms = design_terms,
+    levels = lapply(factors, levels),
+    parents = parents,
+    strata = build_strata(factors, n_cells),
+    design = design,
+    offset = as.numeric(Reduce(`+`, frame$offsets, numeric(n_cells))),
+    typical_offset = typical_offset(frame$offsets, family),
+    random = random,
+    df_caps = df_caps(random, design, call)
+  )
+  model <- add_grid(model, parsed, frame, variables, call)
+  if (!is.null(spatial_model)) {
+    model$field <- resolve_field(spatial_model, cells[frame$rows, , drop = FALSE], threads, call)
+  }
+  model$method <- if (is_bayesian(model)) "REML" else method %||% model$field$method %||% "REML"
+  model$tests <- if (family != "gaussian") standard_tests(model) else list()
+  model$gene_columns <- plan_gene_columns(model, parsed, frame, variables)
+  model
+}
+
+has_random_effects <- function(model) length(model$random) > 0 || !is.null(model$field)
+
+# Each predictor, then each interaction.
+reported_terms <- function(variables, design_terms, orders) {
+  interactions <- design_terms[orders > 1 & lengths(design_terms) > 1]
+  interactions <- interactions[!duplicated(lapply(interactions, sort))]
+  terms <- c(as.list(predictor_names(variables)), interactions)
+  stats::setNames(terms, vapply(terms, paste, "", collapse = ":"))
+}
+
+build_strata <- function(factors, n_cells) {
+  codes <- lapply(factors, as.integer)
+  of_cell <- if (length(codes) > 0) combination_codes(codes) else rep(1L, n_cells)
+  example <- match(seq_len(max(of_cell)), of_cell)
+  list(
+    of_cell = of_cell,
+    codes = matrix(as.integer(unlist(lapply(codes, `[`, example))), length(example), dimnames = list(NULL, names(codes))),
+    n_cells = tabulate(of_cell)
+  )
+}
+
+# The offset of marginal means: the log of the mean total, or NULL without an offset.
+typical_offset <- function(offsets, family) {
+  if (length(offsets) == 0) {
+    return(NULL)
+  }
+  is_log <- family != "gaussian" | startsWith(names(offsets), "offset(log(")
+  log_mean_exp <- function(x) max(x) + log(mean(exp(x - max(x))))
+  sum(vapply(offsets[is_log], log_mean_exp, 0), vapply(offsets[!is_log], mean, 0))
+}
+
+# Adds the reference grid with its design, and `numbers`: the mean, SD and unit of each numeric predictor.
+add_grid <- function(model, parsed, frame, variables, call) {
+  numbers <- predictor_names(variables_of_kind(variables, c("number", "score", "gene")))
+  grid <- build_grid(model$levels, model$parents, model$strata$codes, numbers, model$terms, call)
+  n_rows <- nrow(grid$codes)
+  values <- grid_values(variables, frame$inputs, grid, seq_len(n_rows), parsed$env)
+  full <- terms_matrix(parsed$fixed, values, n_rows * nrow(grid$settings))
+  grid$design <- full[, !model$design$columns$by_gene, drop = FALSE] %*% model$design$basis
+
+  # Columns that change with the gene are stored only for the rows in which they can differ.
+  gene_terms <- unique(model$design$columns$term[model$design$columns$by_gene])
+  interacting <- intersect(names(model$levels), unlist(model$design_terms[gene_terms]))
+  keys <- row_keys(grid$codes[, interacting, drop = FALSE])
+  grid$gene_row <- match(keys, unique(keys))
+  model$grid <- grid
+  model$numbers <- lapply(stats::setNames(nm = numbers), describe_number, variables, frame, values, grid)
+  model
+}
+
+# A slope is per unit of the expression as written, such as `log(x)`, if a predictor has only one,
+# with one column; otherwise it is per unit of the predictor. `step` is the number of those units
+# between the mean and one SD above it. `fit_model()` fills in what changes with the gene.
+describe_number <- function(name, variables, frame, grid_values, grid) {
+  users <- Filter(function(variable) name %in% variable$predictors, variables)
+  single <- length(users) == 1 && NCOL(users[[1]]$value) == 1
+  as_written <- single && length(users[[1]]$predictors) == 1
+  unit <- if (as_written) names(users) else name
+  if (name %in% names(frame$specials)) {
+    return(list(unit = unit, single = single, by_gene = TRUE))
+  }
+  raw <- if (users[[1]]$kind == "score") users[[1]]$value else frame$inputs[[name]]
+  step <- stats::sd(raw)
+  if (as_written) {
+    step <- diff(grid_values[[unit]][compared_settings(name, grid$settings) * nrow(grid$codes)])
+  }
+  list(unit = unit, single = single, by_gene = FALSE, mean = mean(raw), sd = stats::sd(raw), step = step)
+}
+
+# The two settings of a numeric predictor's own contrast.
+compared_settings <- function(name, settings) {
+  match(row_keys(settings_for(matrix(1:2, dimnames = list(NULL, name)), colnames(settings))), row_keys(settings))
+}

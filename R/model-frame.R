@@ -1,0 +1,222 @@
+# Evaluates a formula's variables on the cells, and decides which cells can be modeled.
+
+# `specials(rows)` gives the neighbor variables that exist for those rows of `cells`. Returns:
+# * `rows`: the rows of `cells` that are modeled
+# * `inputs`: the columns that the formula uses, in those rows
+# * `specials`: builders of the variables in use that change with the gene
+# * `values`: the evaluated expressions; placeholders for those that change with the gene
+# * `offsets`: those of the values that are offsets
+model_frame <- function(parsed, cells, specials, call) {
+  variables <- c(term_variables(parsed$fixed), random_variables(parsed$random))
+  variables <- variables[!duplicated(names(variables))]
+  used <- unique(unlist(lapply(variables, all.vars)))
+  columns <- intersect(used, names(cells))
+  columns <- stats::setNames(lapply(columns, function(name) model_column(cells, name, call)), columns)
+  offsets <- names(term_variables(parsed$fixed))[attr(parsed$fixed, "offset")]
+
+  rows <- seq_len(nrow(cells))
+  rows <- drop_cells(rows, lapply(columns, is.na), "a missing value", call)
+  repeat {
+    available <- if (!all(used %in% names(columns))) specials(rows)
+    check_variables_exist(variables, c(names(cells), names(available)), parsed$env, nrow(cells), call)
+    available <- available[intersect(setdiff(used, names(columns)), names(available))]
+    shared <- endsWith(as.character(names(available)), "_cellcount")
+    inputs <- c(lapply(columns, `[`, rows), lapply(available[shared], function(build) build()))
+    by_gene <- available[!shared]
+    placeholders <- lapply(by_gene, function(build) seq_along(rows) / (length(rows) + 1))
+    values <- lapply(variables, evaluate_variable, c(inputs, placeholders), parsed$env, length(rows), call)
+    of_cells <- !vapply(variables, function(x) any(all.vars(x) %in% names(by_gene)), TRUE)
+    check_finite(values[of_cells], offsets, call)
+
+    kept <- drop_cells(rows, lapply(values[of_cells], function(x) !stats::complete.cases(x)), "a missing value", call)
+    if (length(kept) == length(rows)) {
+      kept <- drop_cells(rows, lapply(values[offsets], `==`, -Inf), "no counts (an offset of -Inf)", call)
+    }
+    if (length(kept) == length(rows)) break
+    # Transforms such as ranks depend on which cells are modeled.
+    rows <- kept
+  }
+  check_shared(c(term_variables(parsed$fixed)[offsets], random_variables(parsed$random)), names(by_gene), call)
+  list(rows = rows, inputs = inputs, specials = by_gene, values = values, offsets = values[offsets])
+}
+
+model_column <- function(cells, name, call) {
+  column <- cells[[name]]
+  if (sum(names(cells) == name) > 1) {
+    abort_smide("{.arg metadata} has more than one column named {.val {name}}.", "column", call = call)
+  }
+  if (!is.atomic(column) || NCOL(column) != 1 || is.complex(column)) {
+    abort_smide("Column {.val {name}} must hold one number or label per cell.", "column", call = call)
+  }
+  if (is.factor(column) || is.character(column)) {
+    # A reader of text files leaves an empty string where a label is missing.
+    column[which(column == "")] <- NA
+    return(column)
+  }
+  if (is.logical(column)) as.vector(column) else as.numeric(column)
+}
+
+# `unusable` holds a logical vector over `rows` for each variable.
+drop_cells <- function(rows, unusable, reason, call) {
+  unusable <- Filter(any, unusable)
+  dropped <- Reduce(`|`, unusable, logical(length(rows)))
+  if (sum(!dropped) < 3) {
+    abort_smide(
+      c(
+        "A model needs at least 3 cells, but {sum(!dropped)} can be used.",
+        x = if (any(dropped)) "{sum(dropped)} cell{?s} ha{?s/ve} {reason} in {.var {names(unusable)}}."
+      ),
+      "cells",
+      call = call
+    )
+  }
+  if (any(dropped)) {
+    inform_smide("Leaving out {sum(dropped)} cell{?s} with {reason} in {.var {names(unusable)}}.", "cells_dropped")
+  }
+  rows[!dropped]
+}
+
+# An object outside the table may be an argument of a transform, such as `breaks`, but never a
+# predictor: nothing would tie its order to the cells.
+check_variables_exist <- function(variables, known, env, n_cells, call) {
+  for (variable in variables) {
+    used <- all.vars(variable)
+    outside <- setdiff(used, known)
+    is_argument <- function(name) {
+      value <- get0(name, env)
+      any(used %in% known) && !is.null(value) && !is.function(value) && NROW(value) != n_cells
+    }
+    unknown <- c(Filter(Negate(is_argument), outside), character())
+    if (length(unknown) == 0) next
+    hint <- if (grepl("_expr$|^leakage$", unknown[1])) {
+      "Neighbor variables need {.arg pre_de_obj}, and a cell type that it knows."
+    } else if (endsWith(unknown[1], "_cellcount")) {
+      "Cell counts need the result of {.code pre_de(adjacencies_only = FALSE)}, and a cell type that it knows."
+    }
+    abort_smide(
+      c(
+        "{.arg formula} uses {.val {unknown[1]}}, which is not a column of {.arg metadata}.",
+        suggest_name(unknown[1], known),
+        i = hint
+      ),
+      "column",
+      call = call
+    )
+  }
+}
+
+evaluate_variable <- function(variable, inputs, env, n_cells, call) {
+  value <- tryCatch(suppressWarnings(eval(variable, inputs, env)), error = function(condition) {
+    abort_smide(c("Cannot evaluate {.code {deparse1(variable)}} in {.arg formula}.", x = "{conditionMessage(condition)}"),
+      "formula",
+      call = call
+    )
+  })
+  if (!is.atomic(value) || NROW(value) != n_cells) {
+    abort_smide("{.code {deparse1(variable)}} in {.arg formula} must give one value per cell.", "formula", call = call)
+  }
+  value
+}
+
+check_finite <- function(values, offsets, call) {
+  for (name in names(values)) {
+    value <- values[[name]]
+    is_offset <- name %in% offsets
+    if (is_offset && !(is.numeric(value) && NCOL(value) == 1)) {
+      abort_smide("{.code {name}} in {.arg formula} must be one number per cell.", "formula", call = call)
+    }
+    n_bad <- if (is.numeric(value)) sum(is.nan(value) | if (is_offset) value %in% Inf else is.infinite(value)) else 0
+    if (n_bad > 0) {
+      abort_smide(
+        c(
+          "{.code {name}} in {.arg formula} is infinite or undefined in {n_bad} cell{?s}.",
+          i = "Leave those cells out, or use a transform that is finite for every value, such as {.fn log1p}."
+        ),
+        "formula",
+        call = call
+      )
+    }
+  }
+}
+
+check_shared <- function(variables, gene_variables, call) {
+  misused <- intersect(unlist(lapply(variables, all.vars)), gene_variables)
+  if (length(misused) > 0) {
+    abort_smide("{.var {misused[1]}} changes with the gene, so it cannot be in an offset or a random term.", "formula",
+      call = call
+    )
+  }
+}
+
+# A factor with treatment coding whatever `options(contrasts = )` says, and without unused levels.
+# Text is sorted alphabetically, ignoring case, in the same way in every locale.
+as_model_factor <- function(x) {
+  if (is.factor(x)) {
+    present <- which(tabulate(x, nlevels(x)) > 0)
+    levels <- levels(x)[present]
+    codes <- match(as.integer(x), present)
+  } else {
+    x <- as.vector(x)
+    levels <- unique(x)
+    folded <- if (is.character(x)) chartr("A-Z", "a-z", enc2utf8(levels)) else levels
+    levels <- levels[order(folded, levels, decreasing = c(FALSE, TRUE), method = "radix")]
+    codes <- match(x, levels)
+  }
+  structure(codes, levels = make.unique(as_ids(levels)), class = "factor", contrasts = "contr.treatment")
+}
+
+# The value of an expression as `model.matrix()` is to see it: a factor, or numbers that vary.
+as_predictor <- function(value, name, call) {
+  if (!is.numeric(value)) {
+    was_text <- is.character(value)
+    value <- as_model_factor(value)
+    if (was_text) check_numbers_as_text(levels(value), name, call)
+    cell_labels(levels(value), name, call)
+  }
+  check_varies(value, name, call)
+  value
+}
+
+check_varies <- function(value, name, call) {
+  codes <- unclass(value)
+  if (min(codes) == max(codes)) {
+    abort_smide(
+      c(
+        "{.var {name}} has the single value {.val {as.vector(value[1])}} in the modeled cells.",
+        i = "Remove it from {.arg formula}, or model cells in which it varies."
+      ),
+      "design",
+      call = call
+    )
+  }
+}
+
+check_numbers_as_text <- function(levels, name, call) {
+  numbers <- suppressWarnings(as.numeric(sub(",", ".", levels, fixed = TRUE)))
+  if (length(levels) <= 12 || mean(is.na(numbers)) > 0.2) {
+    return()
+  }
+  stray <- utils::head(levels[is.na(numbers)], 3)
+  text <- c(
+    "{.var {name}} is text, but its {length(levels)} different values look like numbers.",
+    x = if (length(stray) > 0) "It also holds {.val {stray}}.",
+    i = "Use {.fn as.numeric} for a continuous predictor, or {.fn factor} for one effect per value."
+  )
+  if (any(numbers != round(numbers), na.rm = TRUE)) {
+    abort_smide(text, "column", call = call)
+  }
+  warn_smide(text, "column")
+}
+
+# A list of variables as the model frame of `terms`.
+terms_matrix <- function(terms, values, n_rows) {
+  frame <- structure(values, class = "data.frame", row.names = c(NA, -n_rows), terms = terms)
+  design <- stats::model.matrix(terms, frame)
+  dimnames(design) <- list(NULL, colnames(design))
+  design
+}
+
+# Rows of a variable, which may be a matrix such as that of `poly()`.
+take_rows <- function(value, rows) {
+  if (is.matrix(value)) value[rows, , drop = FALSE] else value[rows]
+}

@@ -1,0 +1,164 @@
+#' Tables of contrasts, marginal means and coefficients
+#'
+#' Builds the tables of a fit from [smi_de()], for all genes at once. P-values are not adjusted for
+#' multiple testing.
+#'
+#' @section Contrasts:
+#' * `pairwise` has every pair of levels, the earlier level first (`A / B`). A continuous variable
+#'   has one row: its mean plus one SD against its mean. The slope per unit is in `model_summary`.
+#' * `one.vs.rest` compares each level with the average of the others on the link scale, weighted by
+#'   their numbers of cells. `one.vs.all` includes the level itself in the average. Both are empty for
+#'   two-level factors and continuous variables.
+#' * An interaction `a:b` compares the levels of `b` within each level of `a`, then the reverse.
+#'
+#' For count families `ratio` is the exponential of the contrast and `SE` is on that scale.
+#' `modelest_cpc_1` and `modelest_cpc_2` are the marginal means of the two sides, and `fold_change` is
+#' the first over the second. `counts_*`, `propnz_*` and `ncells_*` are each side's observed sum, share
+#' of cells above zero and number of cells.
+#'
+#' @section Marginal means:
+#' Other factors are averaged with equal weight per level, a nested factor within its parent. Numbers
+#' are held at their mean before any transform (at the mean plus half an SD while another number is
+#' being compared), a `RankNorm()` term at 0, random effects at 0, and the offset at the log of the
+#' mean total.
+#'
+#' @section Degrees of freedom:
+#' With random terms or a spatial field, `df` is Satterthwaite's, and `p.value` and the intervals use
+#' the t distribution even where a column is named `z.ratio`. A contrast between the levels of a
+#' grouping factor never gets more degrees of freedom than those levels leave: 4 for three treated
+#' against three control patients.
+#'
+#' @section Status:
+#' The last column is `"ok"` or one of:
+#' * `"separation"`: a level has no counts, so the contrast has no finite maximum-likelihood estimate.
+#'   The estimate is penalized, and the p-value is that of the likelihood ratio, referred to F on `df`.
+#'   The intercept, terms with more than 300 contrasts of a kind, and contrasts that involve an
+#'   interaction with a neighbor variable get the penalized Wald test, which has little power.
+#' * `"not_estimable"`: the contrast needs a combination of levels that has no cells.
+#' * `"constant_covariate"`: the neighbor variable does not vary for this gene and was dropped.
+#' * The reason that the gene could not be fitted. Such a gene has one row per term, with a `msg`.
+#'
+#' @section Bayesian fields:
+#' With `GP_INLA` or `BYM2` the tables hold posterior summaries: `mean`, `sd`, a column per quantile,
+#' `mode` and `kld`. For count families `sd` stays on the log scale and the others are exponentiated.
+#' A contrast's posterior is a t distribution; no correction is applied to it, so `kld` is 0.
+#' `p.value` is twice its smaller tail. `log_bayes_factor` is the natural log of the Savage-Dickey
+#' ratio for a Normal(0, `prior_sd`^2) contrast against a contrast of zero; positive values favor an effect.
+#'
+#' @param smide_results A fit from [smi_de()].
+#' @param comparisons The tables to build. `"all"` selects every table.
+#' @param variable The terms to report, from `smide_results$modelterms`. `"all"` selects every term.
+#'   It does not filter `model_summary` or `spatial_random_effect`.
+#' @param targets The genes to report, or `"all"`.
+#' @param prior_sd For Bayes factors, the prior SD of a contrast: a natural-log fold change for count
+#'   families, and a multiple of the gene's residual SD for the Gaussian family.
+#' @return A named list of data.tables: the contrast tables and `emmeans` in the order asked for, then
+#'   `model_summary`, then `spatial_random_effect`. Rows are stacked by term, then by gene. A table
+#'   with nothing to report is empty.
+#' @seealso [test_contrasts()] for joint tests, your own contrasts and minimum fold changes.
+#' @examples
+#' tissue <- simulate_tissue(n_cells = 1000, n_genes = 20)
+#' tumor <- tissue$cells[tissue$cells$cell_type == "tumor", ]
+#' fit <- smi_de(tissue$counts, tumor, ~ niche + offset(log(total_counts)), verbose = FALSE)
+#' pairwise <- results(fit, "pairwise", variable = "niche")[[1]]
+#' head(pairwise[order(pairwise$p.value), ])
+#' @export
+results <- function(smide_results,
+                    comparisons = c(
+                      "pairwise", "one.vs.rest", "one.vs.all", "emmeans", "model_summary", "all",
+                      "spatial_random_effect"
+                    ),
+                    variable = c(smide_results$groupVar, smide_results$modelterms, "all"),
+                    targets = c("all"),
+                    prior_sd = 1) {
+  call <- rlang::current_env()
+  if (!inherits(smide_results, "smide")) {
+    abort_smide("{.arg smide_results} must be a fit from {.fn smi_de}, not {describe_value(smide_results)}.", "argument")
+  }
+  check_fit_version(smide_results, call)
+  check_number(prior_sd, "prior_sd", min = 0, above = TRUE)
+  kinds <- resolve_tables(comparisons, call)
+  fit <- smide_results$results
+  terms <- select_names(variable, names(fit$model$terms), "variable", "a term of the model", call)
+  fit <- subset_model_fit(fit, match(select_names(targets, fit$targets, "targets", "a fitted gene", call), fit$targets))
+  lapply(stats::setNames(nm = kinds), function(kind) {
+    switch(kind,
+      model_summary = summary_table(fit),
+      spatial_random_effect = predicted_field_table(fit, asked = !"all" %in% comparisons, call),
+      emmeans = stack_tables(lapply(terms, means_table, fit = fit)),
+      stack_tables(lapply(terms, contrast_table, fit = fit, kind = gsub(".", "_", kind, fixed = TRUE), prior_sd))
+    )
+  })
+}
+
+resolve_tables <- function(comparisons, call) {
+  by_term <- c("pairwise", "one.vs.rest", "one.vs.all", "emmeans")
+  by_gene <- c("model_summary", "spatial_random_effect")
+  if (!is.character(comparisons) || length(comparisons) == 0) {
+    abort_smide("{.arg comparisons} must name tables; it is {describe_value(comparisons)}.", "argument", call = call)
+  }
+  asked <- vapply(comparisons, match_choice, "", c(by_term, by_gene, "all"), "comparisons", call)
+  if ("all" %in% asked) c(by_term, by_gene) else c(intersect(asked, by_term), intersect(by_gene, asked))
+}
+
+select_names <- function(x, choices, arg, what, call) {
+  if (is.factor(x)) x <- as.character(x)
+  if (is.null(x) || "all" %in% x) {
+    return(choices)
+  }
+  check_known(x, choices, arg, what, call)
+  unique(x)
+}
+
+# Columns are united by name. `status` is not among the columns that scripts pick by position, so it goes last.
+stack_tables <- function(tables) {
+  stacked <- data.table::rbindlist(Filter(length, tables), fill = TRUE)
+  last <- intersect(c("msg", "status"), names(stacked))
+  if (length(last) > 0) data.table::setcolorder(stacked, c(setdiff(names(stacked), last), last))
+  stacked[]
+}
+
+# Joins blocks of columns, each with the rows of one gene after another and with a `status`, so that
+# the rows of a gene stay together. A gene that failed gets one row with the reason.
+gene_table <- function(blocks, fit, term = NULL) {
+  fitted <- has_estimates(fit)
+  genes <- lapply(blocks, function(block) rep(seq_along(fitted), each = length(block$status) / length(fitted)))
+  blocks <- Map(function(block, gene) {
+    block$target <- fit$targets[gene]
+    flatten_columns(block, length(gene))
+  }, blocks, genes)
+  if (length(blocks) == 1 && all(fitted)) {
+    return(blocks[[1]])
+  }
+  gene <- c(unlist(genes), which(!fitted))
+  rows <- which(c(fitted[unlist(genes)], rep(TRUE, sum(!fitted))))
+  if (!all(fitted)) {
+    status <- fit$engine$status[!fitted]
+    failed <- list(msg = unname(failure_reasons[status]), term = term, target = fit$targets[!fitted], status = status)
+    blocks <- c(blocks, list(flatten_columns(failed, length(status))))
+  }
+  lapply(data.table::rbindlist(blocks, fill = TRUE), `[`, rows[order(gene[rows])])
+}
+
+# Scripts expect z and asymptotic names for counts, for a field, and for large mixed models.
+uses_t_names <- function(model) {
+  model$family == "gaussian" && is.null(model$field) && (length(model$random) == 0 || length(model$rows) <= 3000)
+}
+
+predicted_field_table <- function(fit, asked, call) {
+  fitted <- which(has_estimates(fit))
+  if (is.null(fit$model$field) || length(fitted) == 0) {
+    return(data.table())
+  }
+  max_rows <- 5e7
+  if (as.numeric(length(fit$model$rows)) * length(fitted) > max_rows && length(fitted) > 1) {
+    text <- c(
+      "The predicted field of {length(fitted)} genes in {length(fit$model$rows)} cells is too large for one table.",
+      i = "Use {.arg targets} to ask for at most {max(1, floor(max_rows / length(fit$model$rows)))} gene{?s} at a time."
+    )
+    if (asked) abort_smide(text, "limit", call = call)
+    warn_smide(text, "limit")
+    return(data.table())
+  }
+  field_table(fit$model$field, fit$engine, fitted, fit$targets[fitted])
+}
