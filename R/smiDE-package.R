@@ -1,6 +1,6 @@
 #' @keywords internal
 #' @importFrom data.table data.table as.data.table := .N .SD
-#' @importFrom rlang %||% caller_env
+#' @importFrom rlang %||% .data caller_env
 #' @useDynLib smiDE, .registration = TRUE
 "_PACKAGE"
 
