@@ -58,7 +58,8 @@ validate: install suggested-packages packages-validate ## Run validation/*.R; ch
 	@$(call run_scripts,validation)
 
 check: suggested-packages ## Run R CMD check --as-cran, without the checks that need the network
-	@if ! command -v qpdf >/dev/null && command -v apt-get >/dev/null; then sh tools/apt-install.sh qpdf; fi
+	@if command -v apt-get >/dev/null && ! { command -v qpdf && command -v checkbashisms; } >/dev/null; then \
+	  sh tools/apt-install.sh qpdf devscripts; fi
 	rm -rf "$(BUILD)/check" && mkdir -p "$(BUILD)/check"
 	sh tools/build-tarball.sh "$(BUILD)/check"
 	cd "$(BUILD)/check" && _R_CHECK_CRAN_INCOMING_REMOTE_=false _R_CHECK_SYSTEM_CLOCK_=false \

@@ -35,16 +35,18 @@ draw_counts <- function(mean, size = Inf) {
 # contact, and each lost transcript goes to one of them.
 leak_routes <- function(coords, leakage) {
   n_cells <- nrow(coords)
-  edges <- if (leakage > 0) contact_edges(coords)
-  if (length(edges$from) == 0) {
+  sample <- rep(1L, n_cells)
+  spacing <- if (leakage > 0) nearest_distance(coords, sample) else NA
+  if (is.na(spacing)) {
     return(NULL)
   }
-  cumulative <- c(0, cumsum(edges$contact))
-  last <- cumsum(tabulate(edges$from, n_cells))
+  links <- search_links(radius_search(coords, sample, 3 * spacing, "leakage"), seq_len(n_cells))
+  cumulative <- c(0, cumsum(exp(-links$distance / spacing)))
+  last <- cumsum(tabulate(links$cell, n_cells))
   bounds <- cumulative[c(0, last) + 1]
   contact <- diff(bounds)
   to <- vapply(1:16, function(k) {
-    edges$to[findInterval(bounds[-1] - contact * stats::runif(n_cells), cumulative)]
+    links$neighbor[findInterval(bounds[-1] - contact * stats::runif(n_cells), cumulative)]
   }, integer(n_cells))
   list(share = 1 - (1 - leakage)^(contact / mean(contact)), to = to)
 }
@@ -87,18 +89,5 @@ bind_cell_blocks <- function(blocks) {
   methods::new("dgCMatrix",
     i = joined(function(block) block@i), p = c(0L, cumsum(sizes)), x = joined(function(block) block@x),
     Dim = c(nrow(blocks[[1]]), length(sizes))
-  )
-}
-
-# Pairs of adjacent cells in both directions, sorted by `from`.
-contact_edges <- function(coords) {
-  nearest <- nearest_distance(coords, rep(1L, nrow(coords)))
-  if (is.na(nearest)) {
-    return(NULL)
-  }
-  found <- dbscan::frNN(coords, 3 * nearest, sort = FALSE)
-  list(
-    from = rep(seq_len(nrow(coords)), lengths(found$id)), to = unlist(found$id),
-    contact = exp(-unlist(found$dist) / nearest)
   )
 }
