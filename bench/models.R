@@ -19,6 +19,7 @@ colon_cells <- function(n_cells = 5900, cell_type = "Treg") {
   withr::local_seed(1)
   cells <- cells[sort(sample.int(nrow(cells), n_cells)), ]
   cells$niche <- smiDE:::patch_niches(cbind(cells$x, cells$y), NULL, c("a", "b", "c"), size = 0.5)
+  rownames(cells) <- cells$cell_ID
   cells$covariate <- stats::rnorm(n_cells)
   cells$section <- cut(rank(cells$y), 8, labels = paste0("section_", 1:8))
   cells$batch <- factor(sample(paste0("batch_", 1:6), n_cells, replace = TRUE))
