@@ -26,5 +26,9 @@ rust_nearest_cells <- function(arguments) .Call(wrap__rust_nearest_cells, argume
 
 rust_distance_to <- function(arguments) .Call(wrap__rust_distance_to, arguments)
 
+rust_ctsv <- function(arguments) .Call(wrap__rust_ctsv, arguments)
+
+rust_cauchy_combination <- function(arguments) .Call(wrap__rust_cauchy_combination, arguments)
+
 
 # nolint end

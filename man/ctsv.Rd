@@ -86,7 +86,7 @@ fitted surface.\tabular{ll}{
 
 
 The attribute \code{analysis} holds the settings, each spot's position and status (\code{spots}), and the fitted patterns.
-Selecting rows keeps it; \code{as.data.frame()} drops it.
+Subsetting keeps it; \code{as.data.frame()} drops it.
 }
 \description{
 Tests each gene and cell type for a spatial pattern, in spots that mix several types (Visium and the like) or in
