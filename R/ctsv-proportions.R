@@ -22,7 +22,7 @@ spot_composition <- function(proportions, tissue, call) {
     )
   }
   labels <- as_labels(labels)
-  check_type_count(nlevels(labels), call)
+  check_ctsv_type_count(nlevels(labels), call)
   cell_labels(levels(labels), "proportions", call)
   list(types = levels(labels), labels = labels)
 }
@@ -40,12 +40,12 @@ spots_in_rows <- function(proportions, tissue, call) {
     }
     proportions <- t(as.matrix(proportions))
   }
-  check_type_count(ncol(proportions), call)
+  check_ctsv_type_count(ncol(proportions), call)
   colnames(proportions) <- colnames(proportions) %||% paste0("type_", seq_len(ncol(proportions)))
   proportions
 }
 
-check_type_count <- function(n_types, call) {
+check_ctsv_type_count <- function(n_types, call) {
   if (n_types < 1 || n_types > max_types) {
     abort_smide(
       c(
@@ -67,7 +67,7 @@ as_shares <- function(table, ids, call) {
       i = "If that column names the spots, none of its values is a spot of {.arg x}, such as {.val {ids[1]}}."
     ))
   }
-  check_type_count(ncol(table), call)
+  check_ctsv_type_count(ncol(table), call)
   if (anyDuplicated(names(table))) {
     abort("{.arg proportions} has the cell type {.val {names(table)[anyDuplicated(names(table))]}} more than once.")
   }

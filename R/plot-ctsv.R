@@ -31,7 +31,7 @@ plot_ctsv_heatmap <- function(x, targets = NULL, n_genes = 30, threshold = 0.05)
     strongest <- utils::head(strongest[!duplicated(strongest$target), ], n_genes)
     targets <- strongest$target[order(match(strongest$cell_type, table$cell_type))]
   }
-  check_among(targets, table$target, "targets")
+  check_plotted(targets, table$target, "targets")
   types <- unique(table$cell_type)
   table <- table[table$target %in% targets, ]
   table$target <- factor(table$target, rev(unique(targets)))
@@ -59,11 +59,11 @@ plot_ctsv_pattern <- function(x, target, cell_types = NULL, samples = NULL, thre
   check_ctsv_result(x)
   check_string(target, "target")
   check_number(threshold, "threshold", min = 0, max = 1)
-  check_among(target, x$target, "target")
+  check_plotted(target, x$target, "target")
   analysis <- ctsv_analysis(x, target)
   tests <- as.data.frame(x)[x$target == target, ]
-  check_among(cell_types %||% tests$cell_type, tests$cell_type, "cell_types")
-  check_among(samples %||% levels(analysis$spots$sample), levels(analysis$spots$sample), "samples")
+  check_plotted(cell_types %||% tests$cell_type, tests$cell_type, "cell_types")
+  check_plotted(samples %||% levels(analysis$spots$sample), levels(analysis$spots$sample), "samples")
   tests <- tests[tests$cell_type %in% (cell_types %||% tests$cell_type), ]
   points <- fitted_patterns(analysis, target, tests$cell_type, samples %||% levels(analysis$spots$sample))
   if (is.null(points)) {
@@ -155,7 +155,7 @@ ctsv_analysis <- function(x, target, call = caller_env()) {
   analysis
 }
 
-check_among <- function(values, choices, arg, call = caller_env()) {
+check_plotted <- function(values, choices, arg, call = caller_env()) {
   if (length(values) == 0) {
     abort_smide("{.arg {arg}} is empty.", "argument", call = call)
   }
