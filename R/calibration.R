@@ -123,8 +123,8 @@ plan_null_genes <- function(fit, layout, term, n_genes, mean_counts, field_sd, f
     widths <- vapply(samples, function(cells) max(tissue_extent(layout$coords[cells, , drop = FALSE])), 0)
     field_range <- if (any(widths > 0)) stats::median(widths[widths > 0]) / 10 else 1
   }
-  exposure <- if (model$family == "gaussian") 1 / (model$response_scale %||% 1) else exp(model$offset - max(model$offset))
   if (model$family == "gaussian") model$offset <- numeric(n_cells)
+  exposure <- exp(model$offset - max(model$offset)) / (model$response_scale %||% 1)
   groups <- c(list(layout$sample), lapply(model$random, `[[`, "group"))
   groups <- unique(lapply(Filter(length, groups), function(group) match(group, unique(group))))
   sizes <- if (model$family == "nbinom2") fit$engine$dispersion[has_estimates(fit)]
@@ -223,7 +223,6 @@ print.smide_calibration <- function(x, ...) {
     total <- x$summary[row, ]
     setting <- x$settings[row, ]
     parts <- x$by_expression[model_labels(x$by_expression) == labels[row], ]
-    field <- sprintf("a field with SD %g and range %.3g", setting$field_sd, setting$field_range)
     writeLines(c(
       "",
       sprintf(
@@ -232,10 +231,14 @@ print.smide_calibration <- function(x, ...) {
       ),
       cli::pluralize(
         "{total$n_genes} gene{?s} on {setting$n_cells} cells in {setting$n_samples} sample{?s}, with ",
-        if (setting$field_sd > 0) "{field}" else "no field", if (total$n_failed > 0) "; {total$n_failed} more failed"
+        if (setting$field_sd == 0) "no field",
+        if (setting$field_sd > 0) "a field with SD {setting$field_sd} and range {signif(setting$field_range, 3)}",
+        if (total$n_failed > 0) "; {total$n_failed} more failed"
       )
     ))
-    shown <- list(format(parts$mean_count), percent(parts$false_positive_rate), sprintf("%.2f", parts$detectable_fold_change))
+    shown <- list(
+      format(parts$mean_count), percent(parts$false_positive_rate), sprintf("%.2f", parts$detectable_fold_change)
+    )
     names(shown) <- c("mean count", "false positives", sprintf("fold change at %g%% power", 100 * x$power))
     print(data.frame(shown, check.names = FALSE), row.names = FALSE)
   }

@@ -28,7 +28,7 @@ check_number <- function(x, arg, min = -Inf, max = Inf, whole = FALSE, above = F
   if (!valid) {
     bounds <- c(if (min > -Inf) paste(if (above) "above" else "at least", min), if (max < Inf) paste("at most", max))
     wanted <- paste(c(if (whole) "one whole number" else "one number", bounds), collapse = ", ")
-    abort_smide("{.arg {arg}} must be {wanted}; it is {describe_value(x)}.", "argument", call = call)
+    abort_smide(paste0("{.arg {arg}} must be ", wanted, "; it is {describe_value(x)}."), "argument", call = call)
   }
 }
 

@@ -18,7 +18,8 @@ contrast_weights <- function(contrasts, sum_to_zero, call) {
       call = call
     )
   }
-  labels <- ifelse(nzchar(rlang::names2(contrasts)), rlang::names2(contrasts), paste0("contrast_", seq_along(contrasts)))
+  labels <- rlang::names2(contrasts)
+  labels <- ifelse(nzchar(labels), labels, paste0("contrast_", seq_along(labels)))
   names <- unique(unlist(lapply(contrasts, names)))
   weights <- matrix(0, length(contrasts), length(names), dimnames = list(make.unique(labels), names))
   for (row in seq_along(contrasts)) weights[row, names(contrasts[[row]])] <- contrasts[[row]]
@@ -70,7 +71,9 @@ tidy_custom <- function(fit, weights, comparison, term, by, prior_sd) {
   predictors <- model$terms[[term]]
   by <- setdiff(with_parents(model, by), predictors)
   means <- marginal_means(model, c(predictors, by))
-  side_label <- function(sign) apply(sign * weights > 0, 1, function(used) paste(colnames(weights)[used], collapse = " + "))
+  side_label <- function(sign) {
+    apply(sign * weights > 0, 1, function(used) paste(colnames(weights)[used], collapse = " + "))
+  }
   lapply(level_groups(means, by), function(rows) {
     spread <- matrix(0, nrow(weights), nrow(means$codes))
     spread[, rows] <- align_weights(weights, level_names(model, term, codes = means$codes[rows, , drop = FALSE]))
@@ -83,7 +86,9 @@ tidy_custom <- function(fit, weights, comparison, term, by, prior_sd) {
     scale <- rowSums(pmax(weights, 0))
     set <- new_contrast_set(means, predictors[1], by, pmax(spread, 0) / scale, pmax(-spread, 0) / scale)
     set$scale <- unname(scale)
-    set$labels <- list(contrast = rownames(weights), numerator = side_label(1), denominator = side_label(-1), by = within)
+    set$labels <- list(
+      contrast = rownames(weights), numerator = side_label(1), denominator = side_label(-1), by = within
+    )
     tidy_set(set, fit, prior_sd)
   })
 }

@@ -126,7 +126,8 @@ test_functions <- function(fit, functions) {
   result$p_value <- 2 * stats::pt(-abs(result$statistic), result$df)
   separated <- result$status == "separation"
   if (any(separated)) {
-    ratio <- fit$engine$likelihood_ratio[match_tests(fit$model$tests, function_directions(result$parts)), , drop = FALSE]
+    tests <- match_tests(fit$model$tests, function_directions(result$parts))
+    ratio <- fit$engine$likelihood_ratio[tests, , drop = FALSE]
     replaced <- separated & !is.na(ratio)
     result$p_value[replaced] <- stats::pf(ratio[replaced], 1, result$df[replaced], lower.tail = FALSE)
   }

@@ -19,7 +19,9 @@ marginal_means <- function(model, predictors) {
   sizes <- stats::setNames(rep(2L, length(predictors)), predictors)
   sizes[factors] <- lengths(model$levels[factors])
   codes <- level_combinations(sizes, model$parents, model$strata$codes)
-  agree <- function(other, names) outer(row_keys(codes[, names, drop = FALSE]), row_keys(other[, names, drop = FALSE]), `==`)
+  agree <- function(other, names) {
+    outer(row_keys(codes[, names, drop = FALSE]), row_keys(other[, names, drop = FALSE]), `==`)
+  }
 
   components <- unique(grid$factor_component)
   weights <- matrix(0, nrow(codes), nrow(grid$codes))
@@ -116,7 +118,8 @@ coefficient_functions <- function(model) {
   functions <- matrix(0, length(by_gene), n_shared + n_gene_columns(model) * gene_block_size(model))
   functions[!by_gene, design$kept] <- design$basis[, design$kept]
   # As in `lm()`, these are the coefficients of the model without its aliased columns.
-  functions[, setdiff(seq_len(n_shared), design$kept)] <- -functions[, seq_len(n_shared), drop = FALSE] %*% design$aliased
+  aliased <- setdiff(seq_len(n_shared), design$kept)
+  functions[, aliased] <- -functions[, seq_len(n_shared), drop = FALSE] %*% design$aliased
   functions[cbind(which(by_gene), n_shared + seq_len(sum(by_gene)) * gene_block_size(model))] <- 1
   rownames(functions) <- design$columns$name
   reported <- sort(c(which(!by_gene)[design$kept], which(by_gene)))

@@ -55,7 +55,9 @@ meta_analysis <- function(fits, comparison = NULL, term = NULL, by = NULL, contr
   }
   pool <- function(estimate, se) {
     usable <- is.finite(estimate) & is.finite(se) & se > 0
-    spread <- function(values, absent) replace(matrix(absent, max(group), max(places[, 2])), places[usable, , drop = FALSE], values[usable])
+    spread <- function(values, absent) {
+      replace(matrix(absent, max(group), max(places[, 2])), places[usable, , drop = FALSE], values[usable])
+    }
     pool_effects(spread(estimate, 0), spread(se^2, Inf), method)
   }
   pooled <- pool(effects$log2_fold_change, effects$se)
@@ -94,7 +96,9 @@ sample_effects <- function(fits, comparison, term, by, contrasts, call) {
   tables <- vector("list", length(models))
   for (members in split(seq_along(models), match(cell_type, cell_type))) {
     factors <- lapply(models[members], function(one) one$fit$model$levels)
-    if (identical(comparison, "coefficients")) check_reference_levels(factors, models[[1]]$fit$model$terms[[term]], call)
+    if (identical(comparison, "coefficients")) {
+      check_reference_levels(factors, models[[1]]$fit$model$terms[[term]], call)
+    }
     kind <- comparison %||% default_comparison(unique(unlist(lapply(factors, `[[`, term))))
     tidy <- contrasts_of_models(models[members], kind, term, by, contrasts, 1, call)
     tables[members] <- lapply(tidy, fold_change_table, models[[1]]$fit$model$family)

@@ -61,9 +61,10 @@ build_strata <- function(factors, n_cells) {
   codes <- lapply(factors, as.integer)
   of_cell <- if (length(codes) > 0) combination_codes(codes) else rep(1L, n_cells)
   example <- match(seq_len(max(of_cell)), of_cell)
+  examples <- as.integer(unlist(lapply(codes, `[`, example)))
   list(
     of_cell = of_cell,
-    codes = matrix(as.integer(unlist(lapply(codes, `[`, example))), length(example), dimnames = list(NULL, names(codes))),
+    codes = matrix(examples, length(example), dimnames = list(NULL, names(codes))),
     n_cells = tabulate(of_cell)
   )
 }

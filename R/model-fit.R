@@ -24,8 +24,8 @@ fit_model <- function(model, counts, columns, genes, response_scale = NULL, keep
   stored$response_scale <- response_scale
   fit_block <- function(genes, verbose) {
     evaluated <- if (!model$gene_columns$in_engine) evaluate_gene_columns(model, counts, columns, genes, threads)
-    problem$covariates <- unname(evaluated$covariates %||% model$gene_columns$covariates)
-    engine <- engine_fit(problem, counts, genes, threads, verbose, call)
+    covariates <- unname(evaluated$covariates %||% model$gene_columns$covariates)
+    engine <- engine_fit(c(problem, list(covariates = covariates)), counts, genes, threads, verbose, call)
     evaluated <- evaluated %||% summarize_covariates(model, engine$covariate_summary)
     engine$status[evaluated$undefined] <- "undefined_covariate"
     list(

@@ -107,7 +107,8 @@ check_variables_exist <- function(variables, known, env, n_cells, call) {
 
 evaluate_variable <- function(variable, inputs, env, n_cells, call) {
   value <- tryCatch(suppressWarnings(eval(variable, inputs, env)), error = function(condition) {
-    abort_smide(c("Cannot evaluate {.code {deparse1(variable)}} in {.arg formula}.", x = "{conditionMessage(condition)}"),
+    abort_smide(
+      c("Cannot evaluate {.code {deparse1(variable)}} in {.arg formula}.", x = "{conditionMessage(condition)}"),
       "formula",
       call = call
     )

@@ -57,7 +57,9 @@ df_caps <- function(random, design, call) {
     return(list())
   }
   effects <- unlist(recursive = FALSE, lapply(random, function(term) {
-    lapply(seq_along(term$effects), function(k) list(group = term$group, value = term$values[, k], name = term$group_name))
+    lapply(seq_along(term$effects), function(k) {
+      list(group = term$group, value = term$values[, k], name = term$group_name)
+    })
   }))
   to_orthonormal <- backsolve(qr.R(qr(design$matrix)), diag(ncol(design$matrix)))
   orthonormal <- design$matrix %*% to_orthonormal

@@ -117,7 +117,9 @@ log_likelihood <- function(fit) {
 
 # The variances and correlations of the random terms (parameters x genes), for slopes as the user wrote them.
 random_parameters <- function(fit) {
-  parameters <- list(term = character(), effect = character(), is_variance = logical(), est = matrix(0, 0, length(fit$targets)))
+  parameters <- list(
+    term = character(), effect = character(), is_variance = logical(), est = matrix(0, 0, length(fit$targets))
+  )
   done <- 0
   for (term in fit$model$random) {
     size <- length(term$effects)

@@ -73,7 +73,9 @@ results <- function(smide_results,
                     prior_sd = 1) {
   call <- rlang::current_env()
   if (!inherits(smide_results, "smide")) {
-    abort_smide("{.arg smide_results} must be a fit from {.fn smi_de}, not {describe_value(smide_results)}.", "argument")
+    abort_smide(
+      "{.arg smide_results} must be a fit from {.fn smi_de}, not {describe_value(smide_results)}.", "argument"
+    )
   }
   check_fit_version(smide_results, call)
   check_number(prior_sd, "prior_sd", min = 0, above = TRUE)

@@ -83,7 +83,9 @@ smi_de <- function(assay_matrix, metadata, formula, neighborhood_counts = NULL, 
   check_flag(neighbor_expr_totalcount_normalize, "neighbor_expr_totalcount_normalize")
   method <- method_from_dots(list(...), call)
   if (!is.null(neighborhood_counts)) {
-    warn_smide("{.arg neighborhood_counts} is deprecated; pass the result of {.fn pre_de} as {.arg pre_de_obj}.", "deprecated")
+    warn_smide(
+      "{.arg neighborhood_counts} is deprecated; pass the result of {.fn pre_de} as {.arg pre_de_obj}.", "deprecated"
+    )
   }
   check_cell_table(metadata)
   ids <- cell_ids(metadata, cellid_colname, "cellid_colname")
@@ -116,8 +118,8 @@ smi_de <- function(assay_matrix, metadata, formula, neighborhood_counts = NULL, 
 new_smide <- function(fit, group_variable, layout) {
   structure(
     list(
-      results = fit, groupVar = group_variable, modelterms = as.character(names(fit$model$terms)), targets = fit$targets,
-      layout = layout, format_version = format_version
+      results = fit, groupVar = group_variable, modelterms = as.character(names(fit$model$terms)),
+      targets = fit$targets, layout = layout, format_version = format_version
     ),
     class = c("list", "smide")
   )
@@ -185,7 +187,8 @@ choose_cells <- function(metadata, in_matrix, variable, levels, call) {
       warn_smide("{.val {variable}} is numeric and stays continuous, so {.arg groupVar_levels} is ignored.", "argument")
     } else {
       levels <- unique(as.character(levels))
-      check_known(levels, union(levels(values), as.character(unique(values))), "groupVar_levels", "one of its levels", call)
+      known <- union(levels(values), as.character(unique(values)))
+      check_known(levels, known, "groupVar_levels", "one of its levels", call)
       metadata[[variable]] <- factor(values, levels)
       chosen <- chosen & !is.na(metadata[[variable]])
     }
@@ -195,9 +198,9 @@ choose_cells <- function(metadata, in_matrix, variable, levels, call) {
 
 # The coordinates and samples of the modeled cells, if they are under usual names, for `check_calibration()`.
 guess_layout <- function(cells, rows, spatial_model) {
-  candidates <- list(c(spatial_model[["x_coord_col"]], spatial_model[["y_coord_col"]]), c("sdimx", "sdimy"), c("x", "y"))
+  named <- c(spatial_model[["x_coord_col"]], spatial_model[["y_coord_col"]])
   is_pair <- function(names) length(names) == 2 && is.numeric(cells[[names[1]]]) && is.numeric(cells[[names[2]]])
-  coords <- Find(is_pair, candidates)
+  coords <- Find(is_pair, list(named, c("sdimx", "sdimy"), c("x", "y")))
   sample <- c(spatial_model[["split_neighbors_by_colname"]], slide_columns(cells))
   sample <- Filter(is.atomic, cells[intersect(sample, names(cells))])
   list(

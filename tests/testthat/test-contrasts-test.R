@@ -13,7 +13,8 @@ test_that("the default comparison follows the kind of term", {
   expected <- stats::coef(summary(oracle_glm(study, formula)))["depth", ]
   expect_close(c(slope$log2_fold_change * log(2), slope$se * log(2), slope$statistic, slope$p_value), expected)
   expect_equal(slope$conf_high - slope$log2_fold_change, stats::qnorm(0.975) * slope$se)
-  expect_equal(test_contrasts(fit, "coefficients", "niche:batch")$contrast, c("nicheedge:batchb2", "nichestroma:batchb2"))
+  coefficients <- test_contrasts(fit, "coefficients", "niche:batch")
+  expect_equal(coefficients$contrast, c("nicheedge:batchb2", "nichestroma:batchb2"))
 })
 
 test_that("a transformed number gives its slope per unit of the transform", {
@@ -32,9 +33,12 @@ test_that("joint tests match emmeans and anova()", {
     expect_equal(actual$numerator_df, expected$df1)
     expect_equal(actual$df, expected$df2)
     expect_close(actual$p_value, expected$p.value, 1e-3)
-    expect_close(test_contrasts(fit, "joint", by = "batch")$p_value, emmeans::joint_tests(means, by = "batch")$p.value, 1e-3)
+    expected <- emmeans::joint_tests(means, by = "batch")
+    expect_close(test_contrasts(fit, "joint", by = "batch")$p_value, expected$p.value, 1e-3)
   }
-  f_test <- function(null, full) stats::anova(oracle_glm(study, null, "gaussian"), oracle_glm(study, full, "gaussian"))$F[2]
+  f_test <- function(null, full) {
+    stats::anova(oracle_glm(study, null, "gaussian"), oracle_glm(study, full, "gaussian"))$F[2]
+  }
   joint <- function(formula, term) {
     test_contrasts(fit_study(study, formula, family = "gaussian", targets = "g1"), "joint", term)$statistic
   }
@@ -92,7 +96,7 @@ test_that("a Gaussian fold change is the ratio of marginal means, with a delta-m
 })
 
 test_that("a test against a minimum fold change has its level at that fold change", {
-  cells <- study$cells
+  cells <- data.frame(cell_ID = paste0("c", 1:600), batch = c("b1", "b1", "b2"))
   counts <- withr::with_seed(1, matrix(stats::rpois(1000 * 600, 2 * 1.5^(cells$batch == "b2")), 1000, byrow = TRUE))
   dimnames(counts) <- list(paste0("g", 1:1000), cells$cell_ID)
   fit <- smi_de(counts, cells, ~batch, family = "poisson", verbose = FALSE)

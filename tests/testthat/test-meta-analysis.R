@@ -28,7 +28,8 @@ test_that("pooled effects and heterogeneity match metafor", {
 })
 
 test_that("five heterogeneous null samples keep the level, which fixed effects do not", {
-  effects <- simulate_effects(4000, 5, 0.3)
+  # The true rate is near 0.068, so it takes this many genes to tell it from the limit.
+  effects <- simulate_effects(30000, 5, 0.3)
   expect_lt(mean(meta_analysis(effects)$p_value < 0.05), 0.075)
   expect_gt(mean(meta_analysis(effects, method = "fixed")$p_value < 0.05), 0.3)
 })

@@ -31,7 +31,8 @@ test_that("a neighbor variable gives the same tables as that gene's values in th
     # The engine places a point among n ranks, and R among n + 2.
     tolerance <- if (identical(formula, formulas[[2]])) 5e-3 else 1e-4
     expect_equal(fit$modelterms, expected$modelterms)
-    expect_equal(without_timings(results(fit, targets = "g2")), without_timings(results(expected)), tolerance = tolerance)
+    actual <- results(fit, targets = "g2")
+    expect_equal(without_timings(actual), without_timings(results(expected)), tolerance = tolerance)
     for (comparison in c("pairwise", "coefficients", "joint")) {
       actual <- tidy_contrasts(subset_model_fit(fit$results, 2L), comparison, "otherct_expr")
       expect_equal(actual, tidy_contrasts(expected$results, comparison, "otherct_expr"), tolerance = tolerance)
@@ -43,7 +44,8 @@ test_that("the fit with a ranked neighbor variable matches glm.nb()", {
   formula <- ~ niche + RankNorm(B_cell_expr) + offset(log(total))
   given <- study
   given$cells$B_cell_expr <- lagged[is_t, "g1"]
-  expect_close(as.matrix(coefficient_rows(fit_lagged(formula))[, 2:5]), stats::coef(summary(oracle_glm(given, formula))))
+  actual <- coefficient_rows(fit_lagged(formula))
+  expect_close(as.matrix(actual[, 2:5]), stats::coef(summary(oracle_glm(given, formula))))
 })
 
 test_that("a constant neighbor variable is dropped for that gene and noted", {

@@ -39,7 +39,9 @@ test_that("predictors that repeat each other are refused by name", {
   study$cells$region <- toupper(study$cells$niche)
   study$cells$depth_mm <- study$cells$depth / 1000 + 5
   study$cells$age <- 40.1 + 1.3 * as.integer(factor(study$cells$patient))
-  expect_error(fit_study(study, ~ niche + region), "`region` cannot be estimated.*`niche`", class = "smide_error_design")
+  expect_error(fit_study(study, ~ niche + region), "`region` cannot be estimated.*`niche`",
+    class = "smide_error_design"
+  )
   expect_error(fit_study(study, ~ depth + batch + depth_mm), "`depth_mm` cannot be estimated.*by `depth`\\.")
   expect_error(fit_study(study, ~ age + patient), "`age` cannot be estimated.*`patient`")
   study$cells <- study$cells[1:4, ]

@@ -1,7 +1,8 @@
 describe_random <- function(formula) {
   vapply(parse_formula(formula)$random, function(term) {
     effects <- c(attr(term$effects, "intercept"), labels(term$effects))
-    paste(paste(effects, collapse = " + "), if (term$correlated) "|" else "||", paste(names(term$group), collapse = ":"))
+    bar <- if (term$correlated) "|" else "||"
+    paste(paste(effects, collapse = " + "), bar, paste(names(term$group), collapse = ":"))
   }, "")
 }
 

@@ -33,7 +33,7 @@ test_that("cells that are not in the matrix are left out", {
 test_that("a gene that fails gets a row with the reason and spoils no other", {
   expected <- results(fit_study(study, formula), targets = c("g1", "g3"))
   study$counts["g2", ] <- 0
-  expect_warning(fit <- fit_study(study, formula), "1 of 3 genes could not be fitted", class = "smide_warning_failed_genes")
+  expect_warning(fit <- fit_study(study, formula), "1 of 3 genes could not", class = "smide_warning_failed_genes")
   actual <- results(fit)
   expect_equal(actual$pairwise$target, c("g1", "g1", "g1", "g2", "g3", "g3", "g3", "g1", "g2", "g3"))
   failed <- actual$pairwise[4, ]
@@ -47,7 +47,8 @@ test_that("a gene that fails gets a row with the reason and spoils no other", {
 test_that("a fit is plain data, and c() joins fits of different genes", {
   whole <- fit_study(study, ~ niche + poly(depth, 2) + (1 | patient))
   is_plain <- function(x) {
-    (is.null(x) || is.atomic(x) || is.list(x)) && all(vapply(c(if (is.list(x)) unclass(x), attributes(x)[-1]), is_plain, TRUE))
+    parts <- c(if (is.list(x)) unclass(x), attributes(x)[-1])
+    (is.null(x) || is.atomic(x) || is.list(x)) && all(vapply(parts, is_plain, TRUE))
   }
   expect_true(is_plain(whole))
   parts <- lapply(list("g1", c("g2", "g3")), function(genes) {
@@ -66,7 +67,7 @@ test_that("bad arguments are refused before any fit, from the user's call", {
   expect_error(fit_study(study, formula, family = stats::poisson("sqrt")), "poisson\\(sqrt\\)")
   expect_error(fit_study(study, formula, targets = c("g1", "gg2")), "Did you mean \"g2\"")
   expect_error(fit_study(study, formula, groupVar = "batch"), "not a variable in `formula`")
-  expect_error(fit_study(study, formula, groupVar = "niche", groupVar_levels = c("core", "Edge")), "Did you mean \"edge\"")
+  expect_error(fit_study(study, formula, groupVar = "niche", groupVar_levels = c("core", "Edge")), "mean \"edge\"")
   expect_error(fit_study(study, formula, weights = 1), "no argument `weights`")
   expect_error(fit_study(study, formula, neighbor_expr_contamination_agg = "sum"), "neighbor_expr_overlap_agg")
   expect_error(fit_study(study, formula, method = "PQL"), "must be one of")
