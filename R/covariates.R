@@ -12,21 +12,19 @@ link_matrix <- function(links, values, chosen, n_cells, n_columns) {
   Matrix::sparseMatrix(links$cell[kept], links$column[kept], x = values[kept], dims = c(n_cells, n_columns))
 }
 
-# Links from `cells` to their neighbors, found from the coordinates. Here and in `lag_covariate()`, `cells` are
-# columns of the counts, and the other per-cell inputs have one element per column.
-typed_search_links <- function(coords, sample, type, cells, radius, threads, call) {
-  links <- search_links(radius_search(coords, sample, radius, "radius", call, c(0, neighbor_limits[2])), cells, threads)
+# Links from `cells` to their neighbors within `radius`. Here and below, `tissue` is from `typed_tissue()`, `cells`
+# are columns of its counts, and `scale` normalizes each column.
+typed_search_links <- function(tissue, cells, radius, threads) {
+  search <- radius_search(tissue$coords, tissue$sample, radius, "radius", NULL, c(0, neighbor_limits[2]))
+  links <- search_links(search, cells, threads)
+  type <- as.integer(tissue$type)
   c(links, list(column = links$neighbor, foreign = differ(type[links$neighbor], type[cells][links$cell])))
 }
 
-# The paper's `RankNorm(otherct_expr)`, with inverse-distance weights on normalized counts.
-lag_covariate <- function(coords, sample, type, cells, library_size, radius, rank = TRUE, threads = 1L,
-                          call = caller_env()) {
-  links <- typed_search_links(coords, sample, type, cells, radius, threads, call)
-  weights <- links$weight * library_scale(library_size)[links$column]
-  covariate <- weighted_covariate(link_matrix(links, weights, links$foreign, length(cells), nrow(coords)))
-  covariate$rank <- rank
-  covariate
+# The paper's `otherct_expr`, with inverse-distance weights.
+lag_covariate <- function(tissue, cells, scale, threads = 1L) {
+  links <- typed_search_links(tissue, cells, tissue$radius, threads)
+  weighted_covariate(link_matrix(links, links$weight * scale[links$column], links$foreign, length(cells), length(scale)))
 }
 
 # The fitted leak from neighbors of other types. `spacing` is the median distance to the nearest cell, `scale`
@@ -40,12 +38,10 @@ leakage_from_links <- function(links, spacing, scale, design, offset) {
   )
 }
 
-# `design` has a row for each of `cells`. Pass `spacing` to save finding it again for each cell type.
-leakage_covariate <- function(coords, sample, type, cells, library_size, design, radius = NULL,
-                              spacing = nearest_distance(coords, sample, threads), threads = 1L, call = caller_env()) {
-  spacing <- data.table::fcoalesce(spacing, 1)
-  links <- typed_search_links(coords, sample, type, cells, min(radius, leakage_reach * spacing), threads, call)
-  leakage_from_links(links, spacing, library_scale(library_size), design, log(library_size[cells]))
+# `design` has a row for each of `cells`.
+leakage_covariate <- function(tissue, cells, scale, design, threads = 1L) {
+  links <- typed_search_links(tissue, cells, min(tissue$radius, leakage_reach * tissue$spacing), threads)
+  leakage_from_links(links, tissue$spacing, scale, design, log(tissue$library_size[cells]))
 }
 
 # In spacings: the engine's last knot.

@@ -30,10 +30,12 @@ test_that("lags match brute force under each setting", {
   expect_error(variables("wieght")$allct_expr(), "Did you mean \"weight\"", class = "smide_error")
 
   by_column <- cells[match(colnames(tissue$counts), cells$cell_ID), ]
-  direct <- lag_covariate(
-    cbind(by_column$sdimx, by_column$sdimy), factor(by_column$slide), by_column$cell_type,
-    match(ids, by_column$cell_ID), Matrix::colSums(tissue$counts), 0.05
+  typed <- list(
+    coords = cbind(by_column$sdimx, by_column$sdimy), sample = factor(by_column$slide),
+    type = factor(by_column$cell_type), radius = 0.05
   )
+  direct <- lag_covariate(typed, match(ids, by_column$cell_ID), library_scale(Matrix::colSums(tissue$counts)))
+  direct$rank <- TRUE
   expect_equal(values_of(direct), apply(brute_lag(weights * foreign, scale), 2, RankNorm))
 })
 

@@ -1,0 +1,111 @@
+# What plots need beyond the table. A fit keeps neither fields nor fitted values, which for a large tissue would
+# outweigh the counts; a gene is fitted again when they are wanted.
+
+# Fits the `targets` again with one of `fit$models`, whatever the overlap filter says. `neighbors = FALSE` drops the
+# neighbor covariates, and `spatial = FALSE` the field and the random terms. The result is that of `fit_model()`;
+# `keep = TRUE` adds the field, the `counts` and the `covariates`.
+refit_genes <- function(fit, one, targets, neighbors = TRUE, spatial = TRUE, keep = FALSE, threads = 1L) {
+  model <- one$fit$model
+  covariates <- list()
+  if (neighbors) {
+    name <- c(setdiff(names(one$covariates), "otherct_expr"), "leakage")[1]
+    scale <- library_scale(fit$tissue$library_size)
+    builders <- neighbor_builders(fit$tissue, one$cells, model$family, name, scale, threads)[names(one$covariates)]
+    covariates <- Map(function(build, rank) replace(build(model$design$matrix), "rank", rank), builders, one$covariates)
+  } else {
+    model <- without_gene_columns(model)
+  }
+  model$gene_columns <- list(in_engine = TRUE, covariates = covariates)
+  if (!spatial) {
+    model$field <- NULL
+    model$random <- model$df_caps <- list()
+  }
+  fit_genes <- function(counts) {
+    genes <- seq_len(nrow(counts))
+    refit <- fit_model(model, counts, one$cells, genes, model$response_scale, keep_field = keep, threads = threads)
+    if (keep) {
+      refit$counts <- counts[, one$cells, drop = FALSE]
+      refit$covariates <- lapply(covariates, covariate_values, counts, one$cells, genes, threads)
+    }
+    refit
+  }
+  genes <- match(targets, rownames(fit$tissue$counts))
+  if (keep) {
+    return(fit_genes(read_genes(fit$tissue$counts, genes)))
+  }
+  bind_model_fits(lapply_gene_blocks(fit$tissue$counts, fit_genes, genes))
+}
+
+# A row for each cell of the model `one`, with the gene's `count`, its `expression` at the mean library size, the
+# predicted `field`, the `fitted` response and the Pearson `residual`. The last three are NA if the fit fails.
+gene_on_tissue <- function(fit, one, target, threads = 1L) {
+  refit <- refit_genes(fit, one, target, keep = TRUE, threads = threads)
+  model <- refit$model
+  engine <- refit$engine
+  tissue <- fit$tissue
+  count <- as.vector(refit$counts)
+  cells <- data.frame(
+    cell_ID = tissue$ids[one$cells], x = tissue$coords[one$cells, 1], y = tissue$coords[one$cells, 2],
+    sample = tissue$sample[one$cells], count = count,
+    expression = count * library_scale(tissue$library_size)[one$cells],
+    field = NA_real_, fitted = NA_real_, residual = NA_real_
+  )
+  if (!has_estimates(refit)) {
+    return(cells)
+  }
+  design <- do.call(cbind, c(list(model$design$matrix), refit$covariates))
+  link <- model$offset + drop(design %*% data.table::fcoalesce(engine$coefficients[, 1], 0))
+  if (!is.null(model$field)) {
+    cells$field <- drop(field_at_cells(model$field, engine$field))
+    link <- link + cells$field
+  }
+  response <- if (model$family == "gaussian") cells$expression else count
+  variance <- switch(model$family,
+    gaussian = function(mean) engine$dispersion + 0 * mean,
+    poisson = identity,
+    nbinom2 = function(mean) mean + mean^2 / engine$dispersion
+  )
+  cells$fitted <- add_random_effects(link, response, model, engine$random_covariance[, 1], variance)
+  cells$residual <- (response - cells$fitted) / sqrt(variance(cells$fitted))
+  cells
+}
+
+# The fitted means, with the random terms' effects at their mode given the rest of the linear predictor, `link`.
+# Fisher scoring runs on standardized effects, so that a variance of zero needs no special case.
+add_random_effects <- function(link, response, model, covariances, variance) {
+  inverse <- inverse_link(model)
+  if (length(model$random) == 0) {
+    return(inverse(link))
+  }
+  widths <- vapply(model$random, function(term) ncol(term$values), 0L)
+  loadings <- do.call(cbind, Map(function(term, covariance, width) {
+    axes <- eigen(matrix(covariance, width), symmetric = TRUE)
+    values <- term$values %*% axes$vectors %*% diag(sqrt(pmax(axes$values, 0)), width)
+    Matrix::sparseMatrix(row(values), (term$group - 1L) * width + col(values), x = as.vector(values))
+  }, model$random, split(covariances, rep(seq_along(widths), widths^2)), widths))
+  effects <- numeric(ncol(loadings))
+  for (iteration in 1:50) {
+    mean <- inverse(link + as.vector(loadings %*% effects))
+    slope <- if (model$family == "gaussian") 1 else mean
+    weight <- slope / variance(mean)
+    information <- Matrix::crossprod(loadings * sqrt(weight * slope)) + Matrix::Diagonal(length(effects))
+    step <- as.vector(Matrix::solve(information, Matrix::crossprod(loadings, weight * (response - mean)) - effects))
+    if (max(abs(step)) < 1e-6) break
+    effects <- effects + step / max(1, abs(step))
+  }
+  mean
+}
+
+# The default contrasts of the `targets` under three models, named in the column `model`: "naive" has the user's
+# fixed effects alone, "adjusted" adds the neighbor covariates, and "spatial" is the fit itself.
+compare_models <- function(fit, one, targets = fit$targets, threads = 1L) {
+  fits <- list(
+    naive = refit_genes(fit, one, targets, neighbors = FALSE, spatial = FALSE, threads = threads),
+    adjusted = refit_genes(fit, one, targets, spatial = FALSE, threads = threads),
+    spatial = subset_model_fit(one$fit, match(targets, fit$targets))
+  )
+  stack_models(
+    lapply(names(fits), function(name) list(labels = c(one$labels, model = name))),
+    lapply(fits, function(fit) fold_change_table(tidy_contrasts(fit), fit$model$family))
+  )
+}

@@ -1,0 +1,179 @@
+#' Results of `spatial_de()`
+#'
+#' `as.data.frame()` gives a row for each cell type, gene and contrast. `tidy()` gives the same rows under broom's
+#' column names. `summary()` says what was chosen and counts each type's genes by their fate.
+#'
+#' @param x,object A result of [spatial_de()].
+#' @param ... For the tables, `comparison` and `term`, and then any other argument of [test_contrasts()]. `comparison`
+#'   is `"pairwise"`, `"one_vs_rest"`, `"coefficients"` or `"joint"`. By default a factor with two levels gives the
+#'   second over the first, a larger one gives each level against the rest, and a number gives its slope per unit.
+#' @param alpha The adjusted p-value below which a gene counts as significant.
+#' @return `as.data.frame()` returns these columns:
+#'
+#' | Column | Meaning |
+#' |---|---|
+#' | `cell_type`, `target`, `term` | The type, the gene and the predictor |
+#' | `contrast`, `numerator`, `denominator` | What is compared |
+#' | `log2_fold_change`, `se`, `conf_low`, `conf_high` | The estimate, its error and 95% interval, on the log2 scale |
+#' | `df`, `p_value` | The test |
+#' | `p_adjusted` | Benjamini-Hochberg within a cell type (and sample, with `per_sample = TRUE`) |
+#' | `overlap_ratio` | The gene's expression in neighbors of other types over that in the type |
+#' | `n_cells` | The number of cells fitted |
+#' | `status` | `"ok"`, or what happened instead |
+#' | `mean_count_numerator`, `mean_count_denominator` | The mean count on each side |
+#' | `field_sd` | The SD of the spatial field, on the scale of the linear predictor |
+#'
+#' `sample` and the further columns of [test_contrasts()] follow. The status `"overlap"` marks a gene that the filter
+#' left out, and `"no_counts"` one that the type does not express. `"separation"` means that one side has no counts:
+#' the estimate is then penalized, and the test is valid. [results()] lists the rest.
+#'
+#' `summary()` returns a list with the `settings` and a data frame `cell_types`. That has each type's `n_cells`, its
+#' `status` (`"tested"`, or why not), its numbers of genes that were `filtered`, `tested`, `significant` in any default
+#' contrast and `failed` (which includes those without counts), its `formula` and a `note`.
+#' @examples
+#' tissue <- simulate_tissue(n_cells = 1500, n_genes = 20, niches = c("core", "edge", "stroma"))
+#' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, cell_types = "tumor", threads = 1)
+#' head(as.data.frame(fit, "pairwise"))
+#' summary(fit)$cell_types
+#' @export
+as.data.frame.smide_spatial_de <- function(x, ...) {
+  arguments <- list(...)
+  # `data.frame()` and `write.csv()` pass these to every method.
+  arguments[c("row.names", "optional", "stringsAsFactors")] <- NULL
+  table <- eval(rlang::call2("test_contrasts", quote(x), !!!arguments))
+  model <- rep(seq_along(x$models), rle(combination_codes(table[names(x$models[[1]]$labels)]))$lengths)
+  gene <- match(table$target, x$targets)
+  table$overlap_ratio <- x$overlap$ratio[cbind(gene, match(table$cell_type, colnames(x$overlap$ratio)))]
+  table$n_cells <- vapply(x$models, function(one) length(one$cells), 0L)[model]
+  table$field_sd <- do.call(cbind, lapply(x$models, function(one) one$fit$engine$field_sd))[cbind(gene, model)]
+  table[union(result_columns, names(table))]
+}
+
+result_columns <- c(
+  "cell_type", "target", "term", "contrast", "numerator", "denominator", "log2_fold_change", "se", "conf_low",
+  "conf_high", "df", "p_value", "p_adjusted", "overlap_ratio", "n_cells", "status", "mean_count_numerator",
+  "mean_count_denominator", "field_sd"
+)
+
+#' @importFrom generics tidy
+#' @export
+generics::tidy
+
+#' @rdname as.data.frame.smide_spatial_de
+#' @param conf.int,conf.level Whether to give confidence intervals, and their level.
+#' @method tidy smide_spatial_de
+#' @export
+tidy.smide_spatial_de <- function(x, ..., conf.int = TRUE, conf.level = 0.95) { # nolint: object_name_linter.
+  check_flag(conf.int, "conf.int")
+  table <- as.data.frame(x, ..., level = conf.level)
+  names <- c(
+    log2_fold_change = "estimate", se = "std.error", conf_low = "conf.low", conf_high = "conf.high",
+    p_value = "p.value", p_adjusted = "adj.p.value"
+  )
+  names(table)[match(names(names), names(table))] <- names
+  table[conf.int | !names(table) %in% c("conf.low", "conf.high")]
+}
+
+#' @rdname as.data.frame.smide_spatial_de
+#' @export
+summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
+  check_level(alpha, "alpha", rlang::current_env())
+  table <- as.data.frame(object)
+  groups <- object$groups
+  tested <- groups$status == "tested"
+  for_tested <- function(values) values[replace(cumsum(tested), !tested, NA)]
+  count <- function(is_counted) for_tested(vapply(object$models, function(one) sum(is_counted(one$fit)), 0L))
+  hits <- unique(table[which(table$p_adjusted < alpha), c(names(object$models[[1]]$labels), "target")])
+  groups$filtered <- count(function(fit) fit$engine$status == "overlap")
+  groups$tested <- count(has_estimates)
+  groups$significant <- for_tested(tabulate(match(group_names(hits), group_names(groups)[tested]), sum(tested)))
+  groups$failed <- length(object$targets) - groups$filtered - groups$tested
+  groups$formula <- for_tested(vapply(object$models, function(one) one$fit$model$formula, ""))
+  tissue <- object$tissue
+  settings <- c(object$settings, list(
+    radius = tissue$radius, n_cells = length(tissue$ids), n_genes = length(object$targets),
+    n_samples = nlevels(tissue$sample), alpha = alpha
+  ))
+  groups <- groups[c(setdiff(names(groups), "note"), "note")]
+  structure(
+    list(settings = settings, cell_types = groups, cautions = cautions(settings)),
+    class = "smide_spatial_de_summary"
+  )
+}
+
+# What is known to make the chosen model's p-values too small.
+cautions <- function(settings) {
+  c(
+    if (settings$spatial == "none") "Without a spatial field, genes that merely vary in space come out significant.",
+    if (settings$spatial %in% c("BYM2", "Independent_clusters")) {
+      "This spatial model suits ranking genes; its p-values can be too small."
+    },
+    if (settings$family == "poisson") "The Poisson family ignores overdispersion; its p-values can be too small.",
+    if (settings$family == "gaussian" && settings$spatial == "GP_INLA") {
+      "The Bayesian field can overstate the evidence under the Gaussian family."
+    }
+  )
+}
+
+#' @export
+print.smide_spatial_de <- function(x, ...) {
+  summary <- summary(x)
+  groups <- summary$cell_types[summary$cell_types$status == "tested", ]
+  writeLines(c(
+    headline(summary),
+    sprintf("%d of %d tested genes have p_adjusted < 0.05.", sum(groups$significant), sum(groups$tested)),
+    "Use as.data.frame() for the results and summary() for what was chosen."
+  ))
+  invisible(x)
+}
+
+headline <- function(summary) {
+  groups <- summary$cell_types
+  paste(
+    "<spatial_de>", summary$settings$formula,
+    cli::pluralize(
+      "on {summary$settings$n_genes} gene{?s} in {length(unique(groups$cell_type[groups$status == 'tested']))} ",
+      "cell type{?s}"
+    )
+  )
+}
+
+#' @export
+print.smide_spatial_de_summary <- function(x, ...) {
+  settings <- x$settings
+  groups <- x$cell_types
+  tested <- groups$status == "tested"
+  writeLines(c(
+    headline(x),
+    paste0(
+      "Cells:     ", settings$n_cells, cli::pluralize(" in {settings$n_samples} sample{?s}"),
+      if (!is.null(settings$sample_source)) paste0(" (", settings$sample_source, ")"),
+      if (settings$per_sample) ", fitted one by one"
+    ),
+    paste("Neighbors:", signif(settings$neighbors_per_cell, 3), "per cell, within radius", signif(settings$radius, 3)),
+    paste("Filter:    overlap ratio above", settings$max_overlap_ratio),
+    paste0("Model:     ", settings$family, ", spatial field: ", settings$spatial),
+    paste("Formula:  ", describe_groups(groups[tested, ], groups$formula[tested])),
+    "",
+    paste("Genes, with significance at p_adjusted <", settings$alpha)
+  ))
+  print(groups[tested, setdiff(names(groups), c("status", "formula", "note"))], row.names = FALSE)
+  untested <- groups[!tested, ]
+  noted <- groups$note != ""
+  remarks <- c(
+    paste("Not tested:", describe_groups(untested, group_problems[untested$status], TRUE), recycle0 = TRUE),
+    describe_groups(groups[noted, ], groups$note[noted], !all(noted[tested])),
+    x$cautions
+  )
+  if (length(remarks) > 0) writeLines(c("", strwrap(remarks, exdent = 2)))
+  invisible(x)
+}
+
+# Each distinct text once. Unless one holds for all, the groups that it is about follow it.
+describe_groups <- function(groups, text, named = FALSE) {
+  members <- split(group_names(groups), factor(text, unique(text)))
+  if (length(members) == 1 && !named) {
+    return(names(members))
+  }
+  paste0(names(members), " (", vapply(members, toString, ""), ")", recycle0 = TRUE)
+}
