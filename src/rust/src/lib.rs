@@ -5,10 +5,10 @@ use extendr_api::prelude::*;
 mod boundary;
 mod convert;
 mod covariates;
+mod ctsv;
 mod effects;
 mod fit;
 mod neighbors;
-mod ctsv;
 mod spatial;
 
 // The count respects the process's CPU affinity and its container's quota.

@@ -16,5 +16,5 @@ pub mod family;
 
 pub mod random;
 
-pub mod fit;
 pub mod ctsv;
+pub mod fit;

@@ -4,13 +4,15 @@
 //! is a function of the proportions, so without this covariate a marker gene seems to have a
 //! pattern wherever the proportions have one.
 
-use crate::data::counts::GeneRow;
 use crate::error::Failure;
 use crate::linalg::dense::DenseCholesky;
-use crate::math::simd::{add_scaled, dot, ln};
+use crate::math::simd::{add_scaled, dot, exp, ln, sum};
 use crate::vectorized;
 
 const EM_STEPS: usize = 25;
+const FIRST_DROPOUT: f64 = 0.1;
+const LEAST_DROPOUT: f64 = 1e-8;
+const TINY: f64 = 1e-200;
 /// The mixed rate is held above this share of its maximum.
 const FLOOR: f64 = 0.01;
 /// A covariate with a smaller root mean square is rounding error.
@@ -19,29 +21,24 @@ const NEGLIGIBLE: f64 = 1e-6;
 /// What all genes share.
 pub struct Mixing<'a> {
     proportions: Vec<&'a [f64]>,
-    /// Each type's `sum(size_factor * proportion)`.
-    exposures: Vec<f64>,
+    size_factors: &'a [f64],
     /// Of `W'W`.
     cholesky: DenseCholesky,
 }
 
 impl<'a> Mixing<'a> {
-    pub fn new(proportions: Vec<&'a [f64]>, size_factors: &[f64]) -> Result<Self, Failure> {
+    pub fn new(proportions: Vec<&'a [f64]>, size_factors: &'a [f64]) -> Result<Self, Failure> {
         let pairs = proportions.iter().flat_map(|a| proportions.iter().map(move |b| dot(a, b)));
         let cholesky = DenseCholesky::of(&pairs.collect::<Vec<_>>())?;
-        let exposures = proportions.iter().map(|shares| dot(shares, size_factors)).collect();
-        Ok(Self { proportions, exposures, cholesky })
+        Ok(Self { proportions, size_factors, cholesky })
     }
 
     /// Writes `ln(W m)`, less its projection on `W`, at unit scale. Returns false if nothing is
     /// left, as when every spot is of one type.
-    pub fn covariate(&self, gene: GeneRow, covariate: &mut [f64]) -> bool {
-        let rates = self.rates(gene);
+    pub fn covariate(&self, counts: &[f64], covariate: &mut [f64], scratch: &mut [f64]) -> bool {
         vectorized!({
-            covariate.fill(0.0);
-            for (shares, &rate) in self.proportions.iter().zip(&rates) {
-                add_scaled(covariate, rate, shares);
-            }
+            let rates = self.rates(counts, covariate, scratch);
+            self.mix(&rates, covariate);
             let floor = FLOOR * covariate.iter().copied().fold(0.0, f64::max);
             covariate.iter_mut().for_each(|rate| *rate = ln(rate.max(floor)));
 
@@ -56,23 +53,43 @@ impl<'a> Mixing<'a> {
         })
     }
 
-    /// EM for `count ~ Poisson(size_factor * W m)` with `m >= 0`; only positive counts take part.
-    fn rates(&self, gene: GeneRow) -> Vec<f64> {
-        let gather = |shares: &&[f64]| gene.iter().map(|(spot, _)| shares[spot]).collect();
-        let shares: Vec<Vec<f64>> = self.proportions.iter().map(gather).collect();
-        let mut rates = vec![1.0; shares.len()];
-        let mut ratios = vec![0.0; gene.values.len()];
-        vectorized!(for _ in 0..EM_STEPS {
-            ratios.fill(f64::MIN_POSITIVE);
-            for (shares, &rate) in shares.iter().zip(&rates) {
-                add_scaled(&mut ratios, rate, shares);
+    /// EM for `count ~ Poisson(size_factor * W m)` with `m >= 0`, where a zero may instead be a
+    /// dropout. Were dropouts taken for counts, their noise would bend the covariate of a bright
+    /// marker enough to pass for a pattern.
+    #[inline(always)]
+    fn rates(&self, counts: &[f64], mixed: &mut [f64], retained: &mut [f64]) -> Vec<f64> {
+        let n_spots = counts.len() as f64;
+        let level = sum(counts) / sum(self.size_factors);
+        let mut rates = vec![level; self.proportions.len()];
+        let mut dropout = FIRST_DROPOUT;
+        for _ in 0..EM_STEPS {
+            self.mix(&rates, mixed);
+            for ((retained, &count), (&rate, &size)) in
+                retained.iter_mut().zip(counts).zip(mixed.iter().zip(self.size_factors))
+            {
+                let sampled_zero = (1.0 - dropout) * exp(-size * rate);
+                *retained = if count > 0.0 { 1.0 } else { sampled_zero / (sampled_zero + dropout) };
             }
-            ratios.iter_mut().zip(gene.values).for_each(|(mixed, count)| *mixed = count / *mixed);
-            for ((rate, shares), exposure) in rates.iter_mut().zip(&shares).zip(&self.exposures) {
-                *rate *= dot(shares, &ratios) / exposure;
+            dropout = (1.0 - sum(retained) / n_spots).max(LEAST_DROPOUT);
+            retained
+                .iter_mut()
+                .zip(self.size_factors)
+                .for_each(|(exposure, size)| *exposure *= size);
+            mixed.iter_mut().zip(counts).for_each(|(ratio, count)| *ratio = count / *ratio);
+            for (rate, shares) in rates.iter_mut().zip(&self.proportions) {
+                *rate *= dot(shares, mixed) / dot(shares, retained).max(TINY);
             }
-        });
+        }
         rates
+    }
+
+    /// Writes `W m`, held above zero.
+    #[inline(always)]
+    fn mix(&self, rates: &[f64], mixed: &mut [f64]) {
+        mixed.fill(TINY);
+        for (shares, &rate) in self.proportions.iter().zip(rates) {
+            add_scaled(mixed, rate, shares);
+        }
     }
 }
 
@@ -84,15 +101,22 @@ mod tests {
     fn exact_counts_give_back_their_rates() {
         let (first, second) = ([1.0, 0.75, 0.25, 0.0], [0.0, 0.25, 0.75, 1.0]);
         let mixing = Mixing::new(vec![&first, &second], &[1.0, 2.0, 1.0, 2.0]).unwrap();
-        let rates = mixing.rates(GeneRow { cells: &[0, 1, 2, 3], values: &[12.0, 20.0, 6.0, 8.0] });
+        let rates = mixing.rates(&[12.0, 20.0, 6.0, 8.0], &mut [0.0; 4], &mut [0.0; 4]);
         assert!((rates[0] - 12.0).abs() < 1e-6 && (rates[1] - 4.0).abs() < 1e-6);
+    }
+
+    #[test]
+    fn a_dropout_does_not_lower_the_rates() {
+        let (first, second) = ([1.0, 0.75, 0.5, 0.25, 0.0], [0.0, 0.25, 0.5, 0.75, 1.0]);
+        let mixing = Mixing::new(vec![&first, &second], &[1.0; 5]).unwrap();
+        let rates = mixing.rates(&[60.0, 50.0, 0.0, 30.0, 20.0], &mut [0.0; 5], &mut [0.0; 5]);
+        assert!((rates[0] - 60.0).abs() < 1e-4 && (rates[1] - 20.0).abs() < 1e-4);
     }
 
     #[test]
     fn pure_spots_need_no_covariate() {
         let (first, second) = ([1.0, 1.0, 0.0], [0.0, 0.0, 1.0]);
         let mixing = Mixing::new(vec![&first, &second], &[1.0; 3]).unwrap();
-        let gene = GeneRow { cells: &[0, 2], values: &[9.0, 1.0] };
-        assert!(!mixing.covariate(gene, &mut [0.0; 3]));
+        assert!(!mixing.covariate(&[9.0, 0.0, 1.0], &mut [0.0; 3], &mut [0.0; 3]));
     }
 }

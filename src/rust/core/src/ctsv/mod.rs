@@ -95,6 +95,8 @@ pub fn test_genes(
 
 /// A gene needs counts in this many spots.
 const MIN_POSITIVE_SPOTS: usize = 5;
+/// The columns of a plane, or of a pattern along two axes.
+const PLANE_WIDTH: usize = 2;
 
 struct Model<'a> {
     options: Options,
@@ -111,6 +113,7 @@ struct Model<'a> {
 struct Workspace {
     response: Response,
     mixing: Vec<f64>,
+    scratch: Vec<f64>,
     block: Block,
 }
 
@@ -145,14 +148,19 @@ impl<'a> Model<'a> {
         Workspace {
             response: Response { counts: zeros(), offset: zeros(), ..Default::default() },
             mixing: zeros(),
+            scratch: zeros(),
             block: Block::new(self.shared.len() + 1 + self.tested.len() * widest),
         }
     }
 
     fn test(&self, gene: GeneRow, work: &mut Workspace) -> Outcome<GeneTests> {
-        let (mut start, poisson_noise) = self.prepare(gene, &mut work.response)?;
+        let n_positive = gene.values.iter().filter(|&&count| count > 0.0).count();
+        let (mut start, poisson_noise) = self.prepare(gene, n_positive, &mut work.response)?;
         let mut shared: Vec<Column> = self.shared.clone();
-        if self.mixing.as_ref().is_some_and(|mixing| mixing.covariate(gene, &mut work.mixing)) {
+        let write_mixing = |mixing: &Mixing| {
+            mixing.covariate(&work.response.counts, &mut work.mixing, &mut work.scratch)
+        };
+        if self.mixing.as_ref().is_some_and(write_mixing) {
             shared.push(Column { values: &work.mixing, pattern: None });
         }
         let mut fit = |columns: &[Column], options, mut start: Parameters, tilt| {
@@ -172,6 +180,11 @@ impl<'a> Model<'a> {
             for &values in &self.tested {
                 columns.extend(pattern.iter().map(|&h| Column { values, pattern: Some(h) }));
             }
+            // A surface with more coefficients than the gene has counts passes through them all:
+            // its fit is slow, ends wherever rounding leads, and has a p-value near 1.
+            if pattern.len() > PLANE_WIDTH && columns.len() > n_positive {
+                return Err(Failure::TooFewCounts);
+            }
             let fitted = fit(&columns, self.fit_options, start.clone(), tilt)?;
             tilt = fitted.tilt;
             self.test_pattern(&fitted, pattern)
@@ -183,8 +196,12 @@ impl<'a> Model<'a> {
 
     /// Fills `response`. The offset takes in the gene's overall rate, so that the coefficients and
     /// their prior are centered on it. Returns starting values and one over a typical count.
-    fn prepare(&self, gene: GeneRow, response: &mut Response) -> Outcome<(Parameters, f64)> {
-        let n_positive = gene.values.iter().filter(|&&count| count > 0.0).count();
+    fn prepare(
+        &self,
+        gene: GeneRow,
+        n_positive: usize,
+        response: &mut Response,
+    ) -> Outcome<(Parameters, f64)> {
         match n_positive {
             0 => return Err(Failure::NoCounts),
             1..MIN_POSITIVE_SPOTS => return Err(Failure::TooFewCounts),

@@ -77,19 +77,33 @@ impl<'a> Leakage<'a> {
     pub fn new(inputs: LeakageInputs<'a>) -> Self {
         let place = |&distance: &f64| {
             let knot = KNOTS[1..KNOTS.len() - 1].partition_point(|&knot| knot <= distance);
-            knot as f64 + ((distance - KNOTS[knot]) / (KNOTS[knot + 1] - KNOTS[knot])).clamp(0.0, 1.0)
+            knot as f64
+                + ((distance - KNOTS[knot]) / (KNOTS[knot + 1] - KNOTS[knot])).clamp(0.0, 1.0)
         };
         let largest = inputs.offset.iter().copied().fold(f64::MIN, f64::max);
-        let mut exposure: Vec<f64> = inputs.offset.iter().map(|offset| (offset - largest).max(-50.0).exp()).collect();
+        let mut exposure: Vec<f64> =
+            inputs.offset.iter().map(|offset| (offset - largest).max(-50.0).exp()).collect();
         let mean = exposure.iter().sum::<f64>() / exposure.len() as f64;
         exposure.iter_mut().for_each(|size| *size /= mean);
         let mut penalty = cross_products(inputs.design, exposure.len());
         penalty.iter_mut().for_each(|entry| *entry /= exposure.len() as f64);
-        Self { penalty, places: inputs.distances.values.iter().map(place).collect(), exposure, inputs }
+        Self {
+            penalty,
+            places: inputs.distances.values.iter().map(place).collect(),
+            exposure,
+            inputs,
+        }
     }
 
     /// `expression` is the gene's counts in the columns `senders`. Negative values count as zero.
-    pub fn fill(&self, expression: GeneRow, senders: &[usize], response: &[f64], work: &mut LeakageWorkspace, column: &mut [f64]) {
+    pub fn fill(
+        &self,
+        expression: GeneRow,
+        senders: &[usize],
+        response: &[f64],
+        work: &mut LeakageWorkspace,
+        column: &mut [f64],
+    ) {
         work.response.clear();
         work.response.extend(response.iter().map(|count| count.max(0.0)));
         let rate = vectorized!(sum(&work.response)) / response.len() as f64;
@@ -102,8 +116,11 @@ impl<'a> Leakage<'a> {
         let Fit { own, leak, .. } = &work.fits[0];
         let own_rate = vectorized!(sum(own)) / own.len() as f64;
         let lambda: f64 = std::env::var("LAMBDA").map_or(0.0, |v| v.parse().unwrap());
-        vectorized!(for (((value, leak), size), own) in column.iter_mut().zip(leak).zip(&self.exposure).zip(own) {
-            let share = leak.max(0.0) / (size * own_rate) / exp(lambda * ln(own / (size * own_rate)));
+        vectorized!(for (((value, leak), size), own) in
+            column.iter_mut().zip(leak).zip(&self.exposure).zip(own)
+        {
+            let share =
+                leak.max(0.0) / (size * own_rate) / exp(lambda * ln(own / (size * own_rate)));
             *value = if self.inputs.log_link { ln_1p(share) } else { share };
         });
     }
@@ -149,7 +166,8 @@ impl<'a> Leakage<'a> {
         self.evaluate(rate, response, &mut fits[0]);
         let design: Vec<&[f64]> = self.inputs.design.chunks_exact(n).collect();
         let sums: Vec<&[f64]> = sums.chunks_exact(n).collect();
-        let spreads: [f64; N_LAGS] = std::array::from_fn(|lag| self.spread(sums[lag % N_SUMS], lag < N_SUMS));
+        let spreads: [f64; N_LAGS] =
+            std::array::from_fn(|lag| self.spread(sums[lag % N_SUMS], lag < N_SUMS));
         let mut amounts = [0.0; N_LAGS];
 
         for _ in 0..MAX_STEPS {
@@ -161,7 +179,9 @@ impl<'a> Leakage<'a> {
                 other[..n][i] = residual[..n][i] * self.exposure[..n][i];
                 root[..n][i] = inverse.sqrt();
             });
-            let score = |lag: usize| vectorized!(dot(sums[lag % N_SUMS], if lag < N_SUMS { other } else { residual }));
+            let score = |lag: usize| {
+                vectorized!(dot(sums[lag % N_SUMS], if lag < N_SUMS { other } else { residual }))
+            };
             let scores: [f64; N_LAGS] = std::array::from_fn(score);
             let lags = lags_in_play(&amounts, &scores, &spreads);
             if lags.is_empty() && design.is_empty() {
@@ -174,23 +194,41 @@ impl<'a> Leakage<'a> {
                 write_product(slope, predictor, root, Some(&fit.own));
             }
             for (slope, &lag) in leak_slopes.chunks_exact_mut(n).zip(&lags) {
-                write_product(slope, sums[lag % N_SUMS], root, (lag < N_SUMS).then_some(&self.exposure));
+                write_product(
+                    slope,
+                    sums[lag % N_SUMS],
+                    root,
+                    (lag < N_SUMS).then_some(&self.exposure),
+                );
             }
             let own_score = |predictor: &&[f64]| {
                 let columns = [*predictor, &residual[..], &fit.own[..], &fit.shift[..]];
-                vectorized!(sum_by(columns, |[x, residual, own, shift]| x * (residual * own - shift * (1.0 / n as f64))))
+                vectorized!(sum_by(columns, |[x, residual, own, shift]| x
+                    * (residual * own - shift * (1.0 / n as f64))))
             };
-            let gradient: Vec<f64> = design.iter().map(own_score).chain(lags.iter().map(|&lag| scores[lag])).collect();
-            let floors: Vec<f64> = design.iter().map(|_| f64::NEG_INFINITY).chain(lags.iter().map(|&lag| -amounts[lag])).collect();
-            let Some(mut step) = bounded_step(&self.information(slopes), &gradient, &floors) else { return };
+            let gradient: Vec<f64> =
+                design.iter().map(own_score).chain(lags.iter().map(|&lag| scores[lag])).collect();
+            let floors: Vec<f64> = design
+                .iter()
+                .map(|_| f64::NEG_INFINITY)
+                .chain(lags.iter().map(|&lag| -amounts[lag]))
+                .collect();
+            let Some(mut step) = bounded_step(&self.information(slopes), &gradient, &floors) else {
+                return;
+            };
 
             // `leak` is rebuilt from the amounts, so that it is exactly zero where they are.
             let mut halvings = 0..10;
             let moved = loop {
                 let mut moved = amounts;
-                lags.iter().zip(&step[design.len()..]).for_each(|(&lag, change)| moved[lag] = (moved[lag] + change).max(0.0));
+                lags.iter()
+                    .zip(&step[design.len()..])
+                    .for_each(|(&lag, change)| moved[lag] = (moved[lag] + change).max(0.0));
                 trial.shift.copy_from_slice(&fit.shift);
-                design.iter().zip(&step).for_each(|(x, &change)| vectorized!(add_scaled(&mut trial.shift, change, x)));
+                design
+                    .iter()
+                    .zip(&step)
+                    .for_each(|(x, &change)| vectorized!(add_scaled(&mut trial.shift, change, x)));
                 self.write_leak(&sums, &moved, &mut trial.leak);
                 self.evaluate(rate, response, trial);
                 if trial.objective >= fit.objective {
@@ -213,7 +251,10 @@ impl<'a> Leakage<'a> {
     fn spread(&self, sums: &[f64], by_size: bool) -> f64 {
         let columns = [sums, &self.exposure];
         let (squares, total) = if by_size {
-            vectorized!((sum_by(columns, |[sum, size]| sum * sum * size), dot(sums, &self.exposure)))
+            vectorized!((
+                sum_by(columns, |[sum, size]| sum * sum * size),
+                dot(sums, &self.exposure)
+            ))
         } else {
             vectorized!((sum_by(columns, |[sum, size]| sum * sum / size), sum(sums)))
         };
@@ -233,7 +274,9 @@ impl<'a> Leakage<'a> {
 
     /// Sets `own` and the penalized log-likelihood from `shift` and `leak`.
     fn evaluate(&self, rate: f64, response: &[f64], fit: &mut Fit) {
-        vectorized!(for ((own, &shift), size) in fit.own.iter_mut().zip(&fit.shift).zip(&self.exposure) {
+        vectorized!(for ((own, &shift), size) in
+            fit.own.iter_mut().zip(&fit.shift).zip(&self.exposure)
+        {
             *own = rate * size * exp(shift.clamp(-100.0, 100.0));
         });
         let term = |[count, own, leak]: [f64; 3]| count * ln(own + leak) - (own + leak);
@@ -267,7 +310,11 @@ fn cross_products(matrix: &[f64], n: usize) -> Vec<f64> {
 
 fn write_product(product: &mut [f64], left: &[f64], right: &[f64], factor: Option<&Vec<f64>>) {
     vectorized!({
-        product.iter_mut().zip(left).zip(right).for_each(|((product, left), right)| *product = left * right);
+        product
+            .iter_mut()
+            .zip(left)
+            .zip(right)
+            .for_each(|((product, left), right)| *product = left * right);
         if let Some(factor) = factor {
             product.iter_mut().zip(factor).for_each(|(product, factor)| *product *= factor);
         }
@@ -275,8 +322,13 @@ fn write_product(product: &mut [f64], left: &[f64], right: &[f64], factor: Optio
 }
 
 /// The lags in use, and the unused ones whose scores are the most standard deviations above zero.
-fn lags_in_play(amounts: &[f64; N_LAGS], scores: &[f64; N_LAGS], spreads: &[f64; N_LAGS]) -> Vec<usize> {
-    let mut lags: Vec<usize> = (0..N_LAGS).filter(|&lag| amounts[lag] == 0.0 && scores[lag] > 0.0).collect();
+fn lags_in_play(
+    amounts: &[f64; N_LAGS],
+    scores: &[f64; N_LAGS],
+    spreads: &[f64; N_LAGS],
+) -> Vec<usize> {
+    let mut lags: Vec<usize> =
+        (0..N_LAGS).filter(|&lag| amounts[lag] == 0.0 && scores[lag] > 0.0).collect();
     lags.sort_by(|&a, &b| (scores[b] / spreads[b]).total_cmp(&(scores[a] / spreads[a])));
     lags.truncate(NEW_LAGS);
     lags.extend((0..N_LAGS).filter(|&lag| amounts[lag] > 0.0));
@@ -289,18 +341,24 @@ fn bounded_step(information: &[f64], gradient: &[f64], floors: &[f64]) -> Option
     // Lags can be identical, as when all library sizes are equal.
     const RIDGE: f64 = 1e-6;
     let size = gradient.len();
-    let entry = |a: usize, b: usize| information[a * size + b] * if a == b { 1.0 + RIDGE } else { 1.0 };
+    let entry =
+        |a: usize, b: usize| information[a * size + b] * if a == b { 1.0 + RIDGE } else { 1.0 };
     let mut step = vec![0.0; size];
     let mut free: Vec<usize> = (0..size).collect();
     while !free.is_empty() {
-        let block: Vec<f64> = free.iter().flat_map(|&a| free.iter().map(move |&b| entry(a, b))).collect();
+        let block: Vec<f64> =
+            free.iter().flat_map(|&a| free.iter().map(move |&b| entry(a, b))).collect();
         let left = |&a: &usize| gradient[a] - (0..size).map(|b| entry(a, b) * step[b]).sum::<f64>();
         let mut aim: Vec<f64> = free.iter().map(left).collect();
         DenseCholesky::of(&block).ok()?.solve(&mut aim);
 
         let blocked = free.iter().zip(&aim).filter(|&(&a, aim)| step[a] + aim < floors[a]);
-        let first = blocked.map(|(&a, aim)| ((floors[a] - step[a]) / aim, a)).min_by(|a, b| a.0.total_cmp(&b.0));
-        free.iter().zip(&aim).for_each(|(&a, aim)| step[a] += first.map_or(1.0, |first| first.0) * aim);
+        let first = blocked
+            .map(|(&a, aim)| ((floors[a] - step[a]) / aim, a))
+            .min_by(|a, b| a.0.total_cmp(&b.0));
+        free.iter()
+            .zip(&aim)
+            .for_each(|(&a, aim)| step[a] += first.map_or(1.0, |first| first.0) * aim);
         let Some((_, held)) = first else { break };
         step[held] = floors[held];
         free.retain(|&a| a != held);
