@@ -9,6 +9,7 @@
 # * `terms`: the predictors of each reported term; `design_terms`: those of each term of the formula
 # * `levels`, `parents`: the factors and their nesting; `numbers`: the other predictors
 # * `strata`: the combinations of levels that occur, and the one that each cell has
+# * `design`: the fixed effects in a compact form, which `design_matrix()` expands
 build_model <- function(formula, cells, family = "nbinom2", method = NULL, spatial_model = NULL,
                         specials = function(rows) NULL, threads = 1L, call = caller_env()) {
   parsed <- parse_formula(formula, call)
@@ -19,8 +20,7 @@ build_model <- function(formula, cells, family = "nbinom2", method = NULL, spati
   factors <- variables_of_kind(variables, "factor")
   factors <- stats::setNames(lapply(factors, `[[`, "value"), predictor_names(factors))
   parents <- find_parents(factors, design_terms)
-  design <- build_design(parsed$fixed, variables, n_cells, parents, call)
-  random <- build_random(parsed$random, frame, family, call)
+  strata <- build_strata(factors, n_cells)
 
   model <- list(
     formula = deparse1(stats::as.formula(formula)),
@@ -30,13 +30,13 @@ build_model <- function(formula, cells, family = "nbinom2", method = NULL, spati
     design_terms = design_terms,
     levels = lapply(factors, levels),
     parents = parents,
-    strata = build_strata(factors, n_cells),
-    design = design,
+    strata = strata,
+    design = build_design(parsed$fixed, variables, strata, parents, call),
     offset = as.numeric(Reduce(`+`, frame$offsets, numeric(n_cells))),
     typical_offset = typical_offset(frame$offsets, family),
-    random = random,
-    df_caps = df_caps(random, design, call)
+    random = build_random(parsed$random, frame, family, call)
   )
+  model$df_caps <- df_caps(model, call)
   model <- add_grid(model, parsed, frame, variables, call)
   if (!is.null(spatial_model)) {
     model$field <- resolve_field(spatial_model, cells[frame$rows, , drop = FALSE], threads, call)

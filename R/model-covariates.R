@@ -8,7 +8,7 @@
 block_values <- 1e7
 
 plan_gene_columns <- function(model, parsed, frame, variables) {
-  covariates <- lapply(frame$specials, function(build) build(model$design$matrix, model$offset))
+  covariates <- lapply(frame$specials, function(build) build(design_matrix(model), model$offset))
   columns <- model$design$columns
   members <- term_members(parsed$fixed)[columns$term[columns$by_gene]]
   own <- variables[vapply(members, `[`, 0L, 1)]
@@ -24,6 +24,7 @@ plan_gene_columns <- function(model, parsed, frame, variables) {
     in_engine = FALSE,
     covariates = covariates[intersect(names(covariates), names(model$numbers))],
     terms = parsed$fixed,
+    shared = design_matrix(model),
     env = parsed$env,
     variables = variables_of_kind(variables, "gene"),
     inputs = frame$inputs,
@@ -107,8 +108,8 @@ evaluate_one_gene <- function(model, values) {
   at_cells <- terms_matrix(plan$terms, plan$at_cells, length(model$rows))[, by_gene, drop = FALSE]
   if (ncol(at_cells) > 1 && all(is.finite(at_cells))) {
     # Where a level has no neighbor expression, its interaction column repeats the others.
-    decomposition <- qr(cbind(model$design$matrix, at_cells))
-    repeated <- decomposition$pivot[-seq_len(decomposition$rank)] - ncol(model$design$matrix)
+    decomposition <- qr(cbind(plan$shared, at_cells))
+    repeated <- decomposition$pivot[-seq_len(decomposition$rank)] - ncol(plan$shared)
     at_cells[, repeated] <- 0
   }
   at_grid <- terms_matrix(plan$terms, plan$at_grid, length(setting))[, by_gene, drop = FALSE]

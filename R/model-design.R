@@ -65,64 +65,89 @@ limited_matrix <- function(terms, values, n_cells, limit, what, call) {
   design
 }
 
-# Builds the design that all genes share. Returns:
+# Builds the design that all genes share, in the basis in which the engine fits it. Returns:
 # * `columns`: the name and term of each column of `model.matrix()`, and whether it is `by_gene`
-# * `matrix`: the full-rank design for the engine, `shared %*% basis[, kept]`
+# * `indicators`: the shared columns in each of the `strata`, with zeros for those that are `numeric`
+# * `values`: the numeric columns in each cell
 # * `basis`, `kept`: the change of basis, and the columns that are not aliased
-# * `aliased`: in that basis, the directions in which the data say nothing about the coefficients
-build_design <- function(terms, variables, n_cells, parents, call) {
+# * `triangle`: the R of the kept columns' QR decomposition
+# * `aliased`: the directions in which the data say nothing about the coefficients
+build_design <- function(terms, variables, strata, parents, call) {
+  n_cells <- length(strata$of_cell)
   full <- limited_matrix(terms, lapply(variables, `[[`, "value"), n_cells, max_design_columns, "The design", call)
-  of_gene <- vapply(variables, function(variable) variable$kind == "gene", TRUE)
-  gene_terms <- which(vapply(term_members(terms), function(members) any(of_gene[members]), TRUE))
-  columns <- list(name = colnames(full), term = attr(full, "assign"), by_gene = attr(full, "assign") %in% gene_terms)
+  involves <- function(kinds) {
+    of_kind <- vapply(variables, function(variable) variable$kind %in% kinds, TRUE)
+    attr(full, "assign") %in% which(vapply(term_members(terms), function(members) any(of_kind[members]), TRUE))
+  }
+  columns <- list(name = colnames(full), term = attr(full, "assign"), by_gene = involves("gene"))
   if (all(columns$by_gene)) {
     abort_smide("{.arg formula} needs an intercept or a predictor from {.arg metadata}.", "formula", call = call)
   }
-  design <- standardize_design(unname(full[, !columns$by_gene, drop = FALSE]))
-  decomposition <- qr(design$matrix)
+  shared <- which(!columns$by_gene)
+  numeric <- which(involves(c("number", "score"))[shared])
+  indicators <- unname(full[match(seq_along(strata$n_cells), strata$of_cell), shared, drop = FALSE])
+  indicators[, numeric] <- 0
+  design <- standardize_design(indicators, unname(full[, shared[numeric], drop = FALSE]), numeric, strata)
+  decomposition <- qr(condensed_design(design, strata))
   if (n_cells <= decomposition$rank + sum(columns$by_gene)) {
     abort_smide("The model has {ncol(full)} coefficients but only {n_cells} cells, so no error can be estimated.",
       "design",
       call = call
     )
   }
+  leading <- seq_len(decomposition$rank)
   design$columns <- columns
-  design$kept <- decomposition$pivot[seq_len(decomposition$rank)]
+  design$kept <- decomposition$pivot[leading]
+  design$triangle <- qr.R(decomposition)[leading, leading, drop = FALSE]
   design$aliased <- null_space(decomposition)
   check_aliasing(design, terms, variables, parents, call)
-  if (ncol(design$aliased) > 0) design$matrix <- design$matrix[, design$kept, drop = FALSE]
   design
+}
+
+# The full-rank design of a model, cells x kept columns.
+design_matrix <- function(model) {
+  design <- model$design
+  result <- design$indicators[model$strata$of_cell, design$kept, drop = FALSE]
+  used <- which(design$numeric %in% design$kept)
+  result[, match(design$numeric[used], design$kept)] <- design$values[, used]
+  result
 }
 
 # Takes out of each numeric column its regression on the indicator columns, and scales what is left
 # to a mean square of 1. This centers it, also within the levels of an interaction, so that values
 # near 1e9 are harmless and tolerances do not depend on units.
-standardize_design <- function(design) {
-  basis <- diag(ncol(design))
-  numeric <- which(colSums(design != 0 & design != 1) > 0)
-  if (length(numeric) == 0) {
-    return(list(matrix = design, basis = basis))
-  }
-  indicators <- design[, -numeric, drop = FALSE]
-  values <- design[, numeric, drop = FALSE]
+standardize_design <- function(indicators, values, numeric, strata) {
+  basis <- diag(ncol(indicators))
   raw_size <- sqrt(colMeans(values^2))
-  if (ncol(indicators) > 0) {
-    gram <- qr(crossprod(indicators), tol = 1e-10)
-    # The second pass removes the rounding error of the first.
-    for (pass in 1:2) {
-      slopes <- qr.coef(gram, crossprod(indicators, values))
-      slopes[is.na(slopes)] <- 0
-      values <- values - indicators %*% slopes
-      basis[-numeric, numeric] <- basis[-numeric, numeric] - slopes
-    }
+  gram <- qr(crossprod(indicators * sqrt(strata$n_cells)), tol = 1e-10)
+  # The second pass removes the rounding error of the first.
+  for (pass in seq_len(if (gram$rank > 0 && length(numeric) > 0) 2 else 0)) {
+    slopes <- qr.coef(gram, crossprod(indicators, rowsum(values, strata$of_cell)))
+    slopes[is.na(slopes)] <- 0
+    values <- values - (indicators %*% slopes)[strata$of_cell, , drop = FALSE]
+    basis[, numeric] <- basis[, numeric] - slopes
   }
   size <- sqrt(colMeans(values^2))
-  explained <- size < 1e-13 * raw_size
+  explained <- size <= 1e-13 * raw_size
   values[, explained] <- 0
-  size[explained] <- raw_size[explained]
-  design[, numeric] <- values / rep(size, each = nrow(values))
+  size[explained] <- ifelse(raw_size[explained] > 0, raw_size[explained], 1)
   basis[, numeric] <- basis[, numeric] / rep(size, each = nrow(basis))
-  list(matrix = design, basis = basis)
+  list(indicators = indicators, numeric = numeric, values = values / rep(size, each = nrow(values)), basis = basis)
+}
+
+# A matrix with few rows and the design's cross-products, and so its rank and its R factor: the
+# means of the strata, above the R factor of what varies within them.
+condensed_design <- function(design, strata) {
+  between <- design$indicators
+  if (length(design$numeric) == 0) {
+    return(between * sqrt(strata$n_cells))
+  }
+  means <- unname(rowsum(design$values, strata$of_cell)) / strata$n_cells
+  between[, design$numeric] <- means
+  decomposition <- qr(design$values - means[strata$of_cell, , drop = FALSE], LAPACK = TRUE)
+  within <- matrix(0, min(dim(design$values)), ncol(between))
+  within[, design$numeric[decomposition$pivot]] <- qr.R(decomposition)
+  rbind(between * sqrt(strata$n_cells), within)
 }
 
 # A basis of the vectors that a matrix maps to zero, from its pivoted QR decomposition.

@@ -16,7 +16,7 @@ fit_model <- function(model, counts, columns, genes, response_scale = NULL, keep
                       verbose = FALSE, call = caller_env()) {
   problem <- list(
     family = model$family, method = model$method, cells = columns, offset = model$offset,
-    response_scale = response_scale, design = model$design$matrix,
+    response_scale = response_scale, design = design_matrix(model),
     random = lapply(model$random, `[`, c("group", "values")), field = model$field, keep_field = keep_field,
     strata = model$strata$of_cell, tests = model$tests
   )
@@ -92,7 +92,7 @@ fitted_models <- function(x, call) UseMethod("fitted_models")
 #' @export
 fitted_models.smide <- function(x, call) {
   check_fit_version(x, call)
-  list(list(fit = x$results, labels = list(), layout = x$layout))
+  list(list(fit = x$results, labels = list(), layout = x$layout %||% x$results$model$field[c("coords", "sample")]))
 }
 
 # A list of results, one per sample.

@@ -52,28 +52,27 @@ center_slopes <- function(values) {
 #
 # Returns, for each effect, `df` and `directions`: an orthonormal basis of the coefficients whose
 # linear predictor lies in Z. A contrast is capped if it is not orthogonal to them.
-df_caps <- function(random, design, call) {
-  if (length(random) == 0) {
+df_caps <- function(model, call) {
+  if (length(model$random) == 0) {
     return(list())
   }
-  effects <- unlist(recursive = FALSE, lapply(random, function(term) {
+  effects <- unlist(recursive = FALSE, lapply(model$random, function(term) {
     lapply(seq_along(term$effects), function(k) {
       list(group = term$group, value = term$values[, k], name = term$group_name)
     })
   }))
-  to_orthonormal <- backsolve(qr.R(qr(design$matrix)), diag(ncol(design$matrix)))
-  orthonormal <- design$matrix %*% to_orthonormal
-  total <- crossprod(orthonormal)
+  design <- design_matrix(model)
+  to_orthonormal <- backsolve(model$design$triangle, diag(ncol(design)))
   caps <- lapply(effects, function(effect) {
-    between <- level_coordinates(orthonormal, effect)
-    within <- eigen(total - crossprod(between), symmetric = TRUE)
-    contained <- within$vectors[, within$values < 1e-10, drop = FALSE]
+    between <- level_coordinates(design, effect) %*% to_orthonormal
+    within <- eigen(diag(ncol(design)) - crossprod(between), symmetric = TRUE)
+    contained <- within$vectors[, within$values < 1e-8, drop = FALSE]
     if (ncol(contained) == 0) {
       return(NULL)
     }
     df <- nrow(between) - contained_rank(between %*% contained, effect, effects)
     directions <- qr.Q(qr(to_orthonormal %*% contained))
-    if (df < 1) abort_unreplicated(effect$name, nrow(between), design, directions, call)
+    if (df < 1) abort_unreplicated(effect$name, nrow(between), model$design, directions, call)
     list(df = df, directions = directions)
   })
   Filter(length, caps)
@@ -81,8 +80,8 @@ df_caps <- function(random, design, call) {
 
 # The projection of columns on an effect's Z, in the orthonormal basis of Z's nonzero columns.
 level_coordinates <- function(columns, effect) {
-  sums <- rowsum(cbind(effect$value, columns) * effect$value, effect$group)
-  sums[sums[, 1] > 0, -1, drop = FALSE] / sqrt(sums[sums[, 1] > 0, 1])
+  norms <- sqrt(drop(rowsum(effect$value^2, effect$group)))
+  (rowsum(columns * effect$value, effect$group) / norms)[norms > 0, , drop = FALSE]
 }
 
 # The rank of the contained fixed effects together with the coarser random effects in `effect`.

@@ -107,11 +107,11 @@ smi_de <- function(assay_matrix, metadata, formula, neighborhood_counts = NULL, 
   }
   model <- build_model(formula, chosen$cells, family, method, spatial_model, specials, threads, call)
   if (!is.null(groupVar)) check_known(groupVar, names(model$terms), "groupVar", "a variable in `formula`", call)
+  layout <- cell_layout(model, chosen$cells, ids[chosen$rows], cellid_colname)
+  warn_unreplicated(model, groupVar, chosen$cells)
   columns <- matched$columns[chosen$rows[model$rows]]
   fit <- fit_model(model, counts, columns, genes, threads = threads, verbose = verbose, call = call)
   warn_failed_genes(fit$engine$status)
-  layout <- guess_layout(chosen$cells, model$rows, spatial_model)
-  layout[c("ids", "id_column")] <- list(ids[chosen$rows[model$rows]], cellid_colname)
   new_smide(fit, groupVar, layout)
 }
 
@@ -196,17 +196,45 @@ choose_cells <- function(metadata, in_matrix, variable, levels, call) {
   list(cells = if (all(chosen)) metadata else metadata[chosen, , drop = FALSE], rows = which(chosen))
 }
 
-# The coordinates and samples of the modeled cells, if they are under usual names, for `check_calibration()`.
-guess_layout <- function(cells, rows, spatial_model) {
-  named <- c(spatial_model[["x_coord_col"]], spatial_model[["y_coord_col"]])
-  is_pair <- function(names) length(names) == 2 && is.numeric(cells[[names[1]]]) && is.numeric(cells[[names[2]]])
-  coords <- Find(is_pair, list(named, c("sdimx", "sdimy"), c("x", "y")))
-  sample <- c(spatial_model[["split_neighbors_by_colname"]], slide_columns(cells))
-  sample <- Filter(is.atomic, cells[intersect(sample, names(cells))])
+# Where the modeled cells are, for `check_calibration()`. A field knows that already. Otherwise it is read
+# from columns with usual names, and the ids let the user give it later.
+cell_layout <- function(model, cells, ids, id_column) {
+  if (!is.null(model$field)) {
+    return(NULL)
+  }
+  is_pair <- function(names) is.numeric(cells[[names[1]]]) && is.numeric(cells[[names[2]]])
+  coords <- Find(is_pair, list(c("sdimx", "sdimy"), c("x", "y")))
+  samples <- sample_columns(model, cells)
   list(
-    coords = if (!is.null(coords)) cbind(cells[[coords[1]]][rows], cells[[coords[2]]][rows]),
-    sample = if (length(sample) > 0) combination_codes(lapply(sample, `[`, rows))
+    coords = if (!is.null(coords)) cbind(cells[[coords[1]]][model$rows], cells[[coords[2]]][model$rows]),
+    sample = if (length(samples) > 0) combination_codes(samples), ids = ids[model$rows], id_column = id_column
   )
+}
+
+# The columns that name the modeled cells' samples: that of the field, or else those with usual names.
+sample_columns <- function(model, cells) {
+  lapply(Filter(is.atomic, cells[model$field$columns$sample %||% slide_columns(cells)]), `[`, model$rows)
+}
+
+# A main variable that only differs between samples has the samples for its replicates, not the cells.
+warn_unreplicated <- function(model, variable, cells) {
+  variable <- variable %||% names(model$terms)[1]
+  samples <- sample_columns(model, cells)
+  if (length(model$random) > 0 || length(samples) == 0 || !variable %in% setdiff(names(cells), names(samples))) {
+    return()
+  }
+  sample <- combination_codes(samples)
+  if (is_nested(sample, combination_codes(list(cells[[variable]][model$rows])))) {
+    warn_smide(
+      c(
+        "{.var {variable}} varies only between the {max(sample)} samples, but its test takes the cells for replicates.",
+        i = "The p-values hold for these samples only. To test it between samples, add a random intercept such as
+             {.code (1 | {names(samples)[1]})}.",
+        if (max(sample) == 2) c(i = "That needs more than one sample on each side.")
+      ),
+      "design"
+    )
+  }
 }
 
 #' @export

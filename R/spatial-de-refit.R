@@ -11,7 +11,8 @@ refit_genes <- function(fit, one, targets, neighbors = TRUE, spatial = TRUE, kee
     name <- c(setdiff(names(one$covariates), "otherct_expr"), "leakage")[1]
     scale <- library_scale(fit$tissue$library_size)
     builders <- neighbor_builders(fit$tissue, one$cells, model$family, name, scale, threads)[names(one$covariates)]
-    covariates <- Map(function(build, rank) replace(build(model$design$matrix), "rank", rank), builders, one$covariates)
+    design <- design_matrix(model)
+    covariates <- Map(function(build, rank) replace(build(design), "rank", rank), builders, one$covariates)
   } else {
     model <- without_gene_columns(model)
   }
@@ -53,7 +54,7 @@ gene_on_tissue <- function(fit, one, target, threads = 1L) {
   if (!has_estimates(refit)) {
     return(cells)
   }
-  design <- do.call(cbind, c(list(model$design$matrix), refit$covariates))
+  design <- do.call(cbind, c(list(design_matrix(model)), refit$covariates))
   link <- model$offset + drop(design %*% data.table::fcoalesce(engine$coefficients[, 1], 0))
   if (!is.null(model$field)) {
     cells$field <- drop(field_at_cells(model$field, engine$field))

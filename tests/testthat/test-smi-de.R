@@ -77,3 +77,47 @@ test_that("bad arguments are refused before any fit, from the user's call", {
   study$cells$cell_ID <- toupper(study$cells$cell_ID)
   expect_error(fit_study(study, formula), class = "smide_error_ids")
 })
+
+test_that("a main variable that varies only between samples needs their random intercept", {
+  study$cells$Slide <- study$cells$patient
+  expect_warning(fit_study(study, ~ niche + treatment, groupVar = "treatment"), "\\(1 \\| Slide\\)")
+  expect_no_warning(fit_study(study, ~ treatment + (1 | patient)))
+  expect_no_warning(fit_study(study, ~ niche + treatment))
+  expect_no_warning(fit_study(study, ~Slide))
+})
+
+test_that("a fit holds no column per cell and level", {
+  study <- model_study(n_cells = 20000, n_genes = 1, n_patients = 40)
+  size <- function(formula) as.numeric(utils::object.size(fit_study(study, formula, family = "gaussian")))
+  expect_lt(size(~ niche + patient), 1.1 * size(~niche))
+})
+
+test_that("an interrupt stops a fit within a second and leaves R usable", {
+  skip_on_cran()
+  skip_on_os("windows")
+  skip_if_not_installed("callr")
+  skip_if_not(nzchar(system.file("Meta", package = "smiDE")), "the child process needs the installed package")
+  session <- callr::r_session$new()
+  withr::defer(session$close())
+  started <- withr::local_tempfile()
+  session$call(args = list(started), function(started) {
+    tissue <- smiDE::simulate_tissue(n_cells = 20000, n_genes = 2, cell_types = 1, leakage = 0)
+    counts <- tissue$counts[rep(1:2, 200), ]
+    rownames(counts) <- seq_len(400)
+    fit <- function(...) smiDE::smi_de(counts, tissue$cells, ~niche, nCores = 2, verbose = FALSE, ...)
+    before <- smiDE::test_contrasts(fit(targets = "1"))
+    stopped <- tryCatch(interrupt = function(condition) Sys.time(), {
+      file.create(started)
+      fit(spatial_model = list(name = "GP_Matern", x_coord_col = "x", y_coord_col = "y", k_prop_n = 1))
+    })
+    list(stopped = stopped, usable = identical(smiDE::test_contrasts(fit(targets = "1")), before))
+  })
+  while (!file.exists(started) && session$poll_process(50) == "timeout") next
+  Sys.sleep(1.5)
+  sent <- Sys.time()
+  session$interrupt()
+  expect_equal(session$poll_process(20000), "ready")
+  outcome <- session$read()$result
+  expect_lt(as.numeric(outcome$stopped - sent, units = "secs"), 1)
+  expect_true(outcome$usable)
+})
