@@ -46,6 +46,22 @@ posterior_columns <- function(estimate, se, df, quantiles, inverse = identity) {
   )
 }
 
+# The same columns for parameters with a known `mean` and `sd`: log-normal, or beta where `is_share`.
+matched_posterior_columns <- function(mean, sd, is_share, quantiles) {
+  sd[!is.finite(sd)] <- NA
+  spread <- sqrt(log1p((sd / mean)^2))
+  columns <- posterior_columns(log(abs(mean)) - spread^2 / 2, spread, Inf, quantiles, exp)
+  mode <- ifelse(is.na(spread), mean, mean * exp(-1.5 * spread^2))
+  columns[c("mean", "sd", "mode", "kld")] <- list(mean, sd, mode, rep(NA_real_, length(mean)))
+  share <- mean[is_share]
+  size <- pmin(pmax(share * (1 - share) / sd[is_share]^2 - 1, 1), 1e6)
+  for (k in seq_along(quantiles)) {
+    columns[[2 + k]][is_share] <- suppressWarnings(stats::qbeta(quantiles[k], share * size, (1 - share) * size))
+  }
+  columns$mode[is_share] <- ifelse(size > 2, pmin(pmax((share * size - 1) / (size - 2), 0), 1), round(share))
+  columns
+}
+
 quantile_names <- function(quantiles) paste0(vapply(quantiles, format, "", digits = 7, scientific = 0L), "quant")
 
 # `qt()` is slow, and most fits have few distinct degrees of freedom.

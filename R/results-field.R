@@ -10,52 +10,51 @@ field_at_cells <- function(field, at_nodes) {
   corner(1) + corner(2) + corner(3)
 }
 
-# The predicted field, with a row per cell and gene. Genes that failed have no rows.
-field_table <- function(field, fits, gene_positions, gene_names) {
-  fitted <- !is.na(fits$field_sd[gene_positions])
-  at_cells <- function(part) as.vector(field_at_cells(field, fits[[part]][, gene_positions[fitted], drop = FALSE]))
-  for_each_gene <- function(columns) lapply(columns, rep.int, sum(fitted))
-  target <- list(target = rep(gene_names[fitted], each = nrow(field$coords)))
-  if (field$name == "GP_INLA") {
-    place <- list(x = field$coords[, 1], y = field$coords[, 2], ID = seq_len(nrow(field$coords)))
-    mean <- at_cells("field")
-    sd <- at_cells("field_se")
-    quantiles <- lapply(stats::qnorm(field$quantiles), function(z) mean + z * sd)
-    names(quantiles) <- paste0(signif(field$quantiles, 7), "quant")
-    posterior <- c(list(mean = mean, sd = sd), quantiles, list(mode = mean, kld = numeric(length(mean))))
-    return(as.data.table(c(for_each_gene(place), posterior, target)))
+# The predicted field of the fitted `genes`, gene after gene.
+field_table <- function(fit, genes) {
+  field <- fit$model$field
+  on_mesh <- field$name == "GP_INLA"
+  # Scripts join a mesh's table to their cells by position, so each position must occur once.
+  cells <- seq_len(nrow(field$coords))
+  if (on_mesh) cells <- which(!duplicated(combination_codes(list(field$sample, field$coords[, 1], field$coords[, 2]))))
+  at_cells <- function(part) as.vector(field_at_cells(field, fit$engine[[part]][, genes, drop = FALSE])[cells, ])
+  for_each_gene <- function(columns) flatten_columns(lapply(columns, `[`, cells), length(cells) * length(genes))
+  mean <- at_cells("field")
+  posterior <- if (field$bayesian) posterior_columns(mean, at_cells("field_se"), Inf, field$quantiles)
+  target <- list(target = rep(fit$targets[genes], each = length(cells)))
+  coords <- list(field$coords[, 1], field$coords[, 2])
+  sample <- if (!is.null(field$columns$sample)) stats::setNames(list(as.character(field$sample)), field$columns$sample)
+  columns <- if (on_mesh) {
+    place <- for_each_gene(stats::setNames(coords, c("x", "y")))
+    c(place, list(ID = rep(seq_along(cells), length(genes))), posterior, target, for_each_gene(sample))
+  } else {
+    cluster <- field$geometry$loadings
+    centers <- list(field$geometry$nodes[cluster, 1], field$geometry$nodes[cluster, 2])
+    place <- c(stats::setNames(centers, field$columns$centers), sample, stats::setNames(coords, field$columns$coords))
+    place <- for_each_gene(place[!duplicated(names(place))])
+    c(place, list(re = mean), for_each_gene(list(cluster = cluster)), target, posterior)
   }
-  cluster <- field$geometry$loadings
-  columns <- field$columns
-  place <- c(
-    stats::setNames(list(field$geometry$nodes[cluster, 1], field$geometry$nodes[cluster, 2]), columns$centers),
-    if (!is.null(columns$sample)) stats::setNames(list(as.character(field$sample)), columns$sample),
-    stats::setNames(list(field$coords[, 1], field$coords[, 2]), columns$coords)
-  )
-  place <- for_each_gene(place[!duplicated(names(place))])
-  as.data.table(c(place, list(re = at_cells("field")), for_each_gene(list(cluster = cluster)), target))
+  names(columns) <- rev(make.unique(rev(names(columns))))
+  as.data.table(columns)
 }
 
-# The field's rows of the model summary, gene after gene.
-field_summary <- function(field, fits) {
+# The field's rows of the model summary.
+field_rows <- function(fit) {
+  field <- fit$model$field
+  engine <- fit$engine
   variance <- paste(paste(field$columns$centers, collapse = " + "), "Var.")
-  parameters <- rbind(sd = fits$field_sd, range = fits$field_range, mixing = fits$field_mixing)
   posterior <- function(term, rows) {
-    list(term = term, est = parameters[rows, ], se = fits$field_uncertainty[rows, ], termtype = "random_effect")
+    means <- rbind(engine$field_sd, engine$field_range, engine$field_mixing)
+    parameter_block(fit, term, means[rows, ], "random_effect", engine$field_uncertainty[rows, ])
   }
-  rows <- switch(field$name,
-    Independent_clusters = list(term = variance, est = fits$field_sd^2, termtype = "random_effect"),
-    GP_Matern = list(
-      term = c(variance, "1.nu", "1.rho"),
-      est = rbind(fits$field_sd^2, field$geometry$options$smoothness, 1 / fits$field_range),
-      termtype = c("random_effect", "random_effect_corrPars", "random_effect_corrPars")
+  switch(field$name,
+    Independent_clusters = parameter_block(fit, variance, engine$field_sd^2, "random_effect"),
+    GP_Matern = parameter_block(
+      fit, c(variance, "1.nu", "1.rho"),
+      rbind(engine$field_sd^2, field$geometry$options$smoothness, 1 / engine$field_range),
+      c("random_effect", "random_effect_corrPars", "random_effect_corrPars")
     ),
     GP_INLA = posterior(c("Range for s", "Stdev for s"), 2:1),
     BYM2 = posterior(c("Stdev for s", "Phi for s"), c(1, 3))
-  )
-  n_rows <- length(rows$est)
-  data.table(
-    term = rep_len(rows$term, n_rows), est = as.vector(rows$est), se = rep_len(rows$se %||% NA_real_, n_rows),
-    termtype = rep_len(rows$termtype, n_rows)
   )
 }

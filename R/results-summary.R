@@ -23,7 +23,8 @@ summary_table <- function(fit) {
   )
   table <- gene_table(c(list(coefficients), Filter(length, parameter_rows(fit, layout))), fit)
   gene <- match(table$target, fit$targets)
-  table$user.self <- table$elapsed <- fit$engine$seconds[gene]
+  table$user.self <- fit$engine$seconds[gene]
+  table$elapsed <- fit$engine$seconds[gene]
   table$sys.self <- 0 * table$elapsed
   notes <- gene_notes(fit, layout)
   table$msg <- if (!all(is.na(notes))) notes[gene]
@@ -91,8 +92,6 @@ parameter_rows <- function(fit, layout) {
       likelihood
     ),
     field = {
-      field <- field_summary(model$field, engine)
-      field$status <- rep(engine$status, each = length(field$term) / length(engine$status))
       dispersion <- if (model$family == "gaussian") {
         parameter_block(fit, "Residual variance", engine$dispersion, "dispersion", engine$dispersion_se)
       } else {
@@ -100,9 +99,9 @@ parameter_rows <- function(fit, layout) {
       }
       random <- list(parameter_block(fit, sprintf("%s Var.", names), variance, "random_effect"), correlations)
       if (is_bayesian(model)) {
-        c(list(dispersion, as.list(field)), random)
+        c(list(dispersion, field_rows(fit)), random)
       } else {
-        c(list(as.list(field)), random, list(dispersion, likelihood))
+        c(list(field_rows(fit)), random, list(dispersion, likelihood))
       }
     }
   )
@@ -143,13 +142,11 @@ random_parameters <- function(fit) {
   parameters
 }
 
-# Coefficients have t posteriors. The other parameters are positive, and taken as log-normal.
+# Coefficients have t posteriors. The other parameters are positive, and BYM2's mixing is a share.
 summary_posterior <- function(table, quantiles) {
   columns <- posterior_columns(table$est, table$se, table$df, quantiles)
-  positive <- which(is.na(table$df) & !is.na(table$est))
-  log_normal <- posterior_columns(
-    log(abs(table$est[positive])), table$se[positive] / table$est[positive], rep(Inf, length(positive)), quantiles, exp
-  )
-  log_normal[c("mean", "sd", "mode", "kld")] <- list(table$est[positive], table$se[positive], table$est[positive], NA)
-  Map(replace, columns, list(positive), log_normal)
+  others <- which(is.na(table$df) & !is.na(table$est))
+  is_share <- table$term[others] == "Phi for s"
+  matched <- matched_posterior_columns(table$est[others], table$se[others], is_share, quantiles)
+  Map(replace, columns, list(others), matched)
 }

@@ -44,11 +44,20 @@
 #' A contrast's posterior is a t distribution; no correction is applied to it, so `kld` is 0.
 #' `p.value` is twice its smaller tail. `log_bayes_factor` is the natural log of the Savage-Dickey
 #' ratio for a Normal(0, `prior_sd`^2) contrast against a contrast of zero; positive values favor an effect.
+#' In `model_summary`, the quantiles and mode of the other parameters are those of a log-normal distribution
+#' (for `Phi`, a beta distribution) with the given `mean` and `sd`.
+#'
+#' @section The predicted field:
+#' `spatial_random_effect` has a row per modeled cell and fitted gene, on the scale of the linear predictor.
+#' For the models on clusters it has the cluster's center, the sample, the coordinates, the effect `re` and
+#' the `cluster`; `BYM2` appends the posterior summary. For `GP_INLA` it has `x`, `y`, `ID` and the posterior
+#' summary, with one row for each position in a `sample`, so that it can be joined to the cells on those.
+#' Its `sd` is interpolated between the mesh's nodes, which errs on the high side.
 #'
 #' @param smide_results A fit from [smi_de()].
 #' @param comparisons The tables to build. `"all"` selects every table.
-#' @param variable The terms to report, from `smide_results$modelterms`. `"all"` selects every term.
-#'   It does not filter `model_summary` or `spatial_random_effect`.
+#' @param variable The terms to report, from `smide_results$modelterms`. `"all"` selects every term, and
+#'   by default `groupVar` comes first. It does not filter `model_summary` or `spatial_random_effect`.
 #' @param targets The genes to report, or `"all"`.
 #' @param prior_sd For Bayes factors, the prior SD of a contrast: a natural-log fold change for count
 #'   families, and a multiple of the gene's residual SD for the Gaussian family.
@@ -106,7 +115,7 @@ resolve_tables <- function(comparisons, call) {
 select_names <- function(x, choices, arg, what, call) {
   if (is.factor(x)) x <- as.character(x)
   if (is.null(x) || "all" %in% x) {
-    return(choices)
+    return(union(intersect(x, choices), choices))
   }
   check_known(x, choices, arg, what, call)
   unique(x)
@@ -114,7 +123,8 @@ select_names <- function(x, choices, arg, what, call) {
 
 # Columns are united by name. `status` is not among the columns that scripts pick by position, so it goes last.
 stack_tables <- function(tables) {
-  stacked <- data.table::rbindlist(Filter(length, tables), fill = TRUE)
+  tables <- Filter(length, tables)
+  stacked <- if (length(tables) == 1) data.table::setDT(tables[[1]]) else data.table::rbindlist(tables, fill = TRUE)
   last <- intersect(c("msg", "status"), names(stacked))
   if (length(last) > 0) data.table::setcolorder(stacked, c(setdiff(names(stacked), last), last))
   stacked[]
@@ -162,5 +172,5 @@ predicted_field_table <- function(fit, asked, call) {
     warn_smide(text, "limit")
     return(data.table())
   }
-  field_table(fit$model$field, fit$engine, fitted, fit$targets[fitted])
+  field_table(fit, fitted)
 }

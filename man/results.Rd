@@ -18,8 +18,8 @@ results(
 
 \item{comparisons}{The tables to build. \code{"all"} selects every table.}
 
-\item{variable}{The terms to report, from \code{smide_results$modelterms}. \code{"all"} selects every term.
-It does not filter \code{model_summary} or \code{spatial_random_effect}.}
+\item{variable}{The terms to report, from \code{smide_results$modelterms}. \code{"all"} selects every term, and
+by default \code{groupVar} comes first. It does not filter \code{model_summary} or \code{spatial_random_effect}.}
 
 \item{targets}{The genes to report, or \code{"all"}.}
 
@@ -89,6 +89,17 @@ With \code{GP_INLA} or \code{BYM2} the tables hold posterior summaries: \code{me
 A contrast's posterior is a t distribution; no correction is applied to it, so \code{kld} is 0.
 \code{p.value} is twice its smaller tail. \code{log_bayes_factor} is the natural log of the Savage-Dickey
 ratio for a Normal(0, \code{prior_sd}^2) contrast against a contrast of zero; positive values favor an effect.
+In \code{model_summary}, the quantiles and mode of the other parameters are those of a log-normal distribution
+(for \code{Phi}, a beta distribution) with the given \code{mean} and \code{sd}.
+}
+
+\section{The predicted field}{
+
+\code{spatial_random_effect} has a row per modeled cell and fitted gene, on the scale of the linear predictor.
+For the models on clusters it has the cluster's center, the sample, the coordinates, the effect \code{re} and
+the \code{cluster}; \code{BYM2} appends the posterior summary. For \code{GP_INLA} it has \code{x}, \code{y}, \code{ID} and the posterior
+summary, with one row for each position in a \code{sample}, so that it can be joined to the cells on those.
+Its \code{sd} is interpolated between the mesh's nodes, which errs on the high side.
 }
 
 \examples{

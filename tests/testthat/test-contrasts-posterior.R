@@ -15,3 +15,12 @@ test_that("posterior columns are named by quantile, and the SD stays on the link
   expect_equal(columns$`0.025quant`, exp(0.5 + 0.2 * stats::qt(0.025, 10)))
   expect_equal(columns$sd, 0.2 * sqrt(10 / 8))
 })
+
+test_that("a positive parameter and a share get quantiles that have their mean and SD", {
+  levels <- stats::ppoints(2000)
+  columns <- matched_posterior_columns(c(3, 0.8, 2), c(1, 0.2, NA), c(FALSE, TRUE, FALSE), levels)
+  points <- do.call(rbind, columns[2 + seq_along(levels)])
+  expect_close(colMeans(points), c(3, 0.8, NA), 1e-3)
+  expect_close(apply(points, 2, stats::sd), c(1, 0.2, NA), 5e-3)
+  expect_lte(max(points[, 2]), 1)
+})

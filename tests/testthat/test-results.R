@@ -41,6 +41,8 @@ test_that("tables, terms and genes can be chosen, with abbreviated arguments", {
   expect_named(results(fit, c("model_summary", "emmeans", "pairwise")), c("emmeans", "pairwise", "model_summary"))
   expect_equal(results(fit, "pairwise", var = "batch", target = c("g3", "g1"))[[1]]$target, c("g3", "g1"))
   expect_equal(nrow(one_table(fit, "one.vs.rest", "batch")), 0)
+  main_first <- results(fit_study(study, formula, groupVar = "batch"), "pairwise")[[1]]
+  expect_equal(unique(main_first$term), c("batch", "niche", "depth"))
   expect_error(results(fit, variable = "nich"), "Did you mean \"niche\"", class = "smide_error_argument")
   expect_error(results(fit, targets = "g9"), "not a fitted gene")
   expect_error(results(fit, "volcano"), "must be one of")
