@@ -229,11 +229,11 @@ print.smide_calibration <- function(x, ...) {
         "%s%s false positives (95%% interval %s to %s): %s", if (nzchar(labels[row])) paste0(labels[row], ": ") else "",
         percent(total$false_positive_rate), percent(total$conf_low), percent(total$conf_high), total$verdict
       ),
-      cli::pluralize(
-        "{total$n_genes} gene{?s} on {setting$n_cells} cells in {setting$n_samples} sample{?s}, with ",
+      paste0(
+        cli::pluralize("{total$n_genes} gene{?s} on {setting$n_cells} cells in {setting$n_samples} sample{?s}, with "),
         if (setting$field_sd == 0) "no field",
-        if (setting$field_sd > 0) "a field with SD {setting$field_sd} and range {signif(setting$field_range, 3)}",
-        if (total$n_failed > 0) "; {total$n_failed} more failed"
+        if (setting$field_sd > 0) sprintf("a field with SD %g and range %.3g", setting$field_sd, setting$field_range),
+        if (total$n_failed > 0) sprintf("; %d more failed", total$n_failed)
       )
     ))
     shown <- list(
@@ -243,7 +243,10 @@ print.smide_calibration <- function(x, ...) {
     print(data.frame(shown, check.names = FALSE), row.names = FALSE)
   }
   if ("too liberal" %in% x$summary$verdict) {
-    writeLines(c("", "Use a Gaussian-process field and a random intercept per sample, if the model lacks either."))
+    writeLines(c(
+      "", "Use a Gaussian-process field and a random intercept per sample, if the model lacks either.",
+      "If it has both, give the field more clusters with `k_prop_n`."
+    ))
   }
   invisible(x)
 }
