@@ -12,36 +12,40 @@ link_matrix <- function(links, values, chosen, n_cells, n_columns) {
   Matrix::sparseMatrix(links$cell[kept], links$column[kept], x = values[kept], dims = c(n_cells, n_columns))
 }
 
-# Links from `cells` to their neighbors within `radius`. Here and below, `tissue` is from `typed_tissue()`, `cells`
-# are columns of its counts, and `scale` normalizes each column.
-typed_search_links <- function(tissue, cells, radius, threads) {
-  search <- radius_search(tissue$coords, tissue$sample, radius, "radius", NULL, c(0, neighbor_limits[2]))
-  links <- search_links(search, cells, threads)
-  type <- as.integer(tissue$type)
-  c(links, list(column = links$neighbor, foreign = differ(type[links$neighbor], type[cells][links$cell])))
-}
-
-# The paper's `otherct_expr`, with inverse-distance weights.
+# The paper's `otherct_expr`, with inverse-distance weights. Here and below, `tissue` is from `typed_tissue()`,
+# `cells` are columns of its counts, and `scale` normalizes each column.
 lag_covariate <- function(tissue, cells, scale, threads = 1L) {
-  links <- typed_search_links(tissue, cells, tissue$radius, threads)
-  weighted_covariate(link_matrix(links, links$weight * scale[links$column], links$foreign, length(cells), length(scale)))
+  weights <- search_foreign(tissue_search(tissue, tissue$radius), cells, tissue$type, NULL, threads)
+  weights@x <- weights@x * rep.int(scale, diff(weights@p))
+  weighted_covariate(weights)
 }
 
-# The fitted leak from neighbors of other types. `spacing` is the median distance to the nearest cell, `scale`
-# normalizes each column of the counts, and `design` and `offset` are those of the model's other predictors.
-# A model with an identity link sets `log_link` to FALSE.
+tissue_search <- function(tissue, radius) {
+  radius_search(tissue$coords, tissue$sample, radius, "radius", NULL, limits = c(0, Inf))
+}
+
+# The fitted leak from neighbors of other types. `design` has the other predictors of `cells`.
+leakage_covariate <- function(tissue, cells, scale, design, threads = 1L) {
+  search <- tissue_search(tissue, min(tissue$radius, leakage_reach * tissue$spacing))
+  distances <- search_foreign(search, cells, tissue$type, tissue$spacing, threads)
+  new_leakage(distances, tissue$type, scale, design, log(tissue$library_size[cells]))
+}
+
+# The same from a table's links. `spacing` is the median distance to the nearest cell.
 leakage_from_links <- function(links, spacing, scale, design, offset) {
+  near <- links$foreign & links$distance <= (1 + 1e-9) * leakage_reach * spacing
+  distances <- link_matrix(links, links$distance / spacing, near, nrow(design), length(scale))
+  new_leakage(distances, links$type[match(seq_along(scale), links$column)], scale, design, offset)
+}
+
+# `distances` is modeled cells x columns of the counts, and `type` has an element per column. A model with an
+# identity link sets `log_link` to FALSE.
+new_leakage <- function(distances, type, scale, design, offset) {
+  type <- as.vector(unclass(type))[diff(distances@p) > 0]
   list(
-    kind = "leakage", rank = FALSE, log_link = TRUE,
-    distances = link_matrix(links, links$distance / spacing, links$foreign, nrow(design), length(scale)),
+    kind = "leakage", rank = FALSE, log_link = TRUE, distances = distances, sender_types = match(type, unique(type)),
     scale = as.double(scale), design = as.double(design), offset = rep_len(as.double(offset %||% 0), nrow(design))
   )
-}
-
-# `design` has a row for each of `cells`.
-leakage_covariate <- function(tissue, cells, scale, design, threads = 1L) {
-  links <- typed_search_links(tissue, cells, min(tissue$radius, leakage_reach * tissue$spacing), threads)
-  leakage_from_links(links, tissue$spacing, scale, design, log(tissue$library_size[cells]))
 }
 
 # In spacings: the engine's last knot.

@@ -23,6 +23,14 @@ search_links <- function(search, cells, threads = 1L) {
   c(list(cell = rep.int(seq_along(cells), links$per_cell)), links[c("neighbor", "distance", "weight")])
 }
 
+# A sparse matrix of `cells` x all cells with an entry for each neighbor of another type: its distance in `unit`s, or
+# without a unit its weight.
+search_foreign <- function(search, cells, type, unit = NULL, threads = 1L) {
+  arguments <- c(list(cells = as.integer(cells), unit = unit), type_arguments(type))
+  slots <- call_search(rust_foreign_neighbors, search, arguments, threads)
+  methods::new("dgCMatrix", i = slots$rows, p = slots$starts, x = slots$values, Dim = c(length(cells), length(type)))
+}
+
 search_counts <- function(search, counted, threads = 1L) {
   call_search(rust_count_neighbors, search, list(counted = as.integer(counted)), threads)$count
 }

@@ -1,6 +1,6 @@
 # Does the leakage covariate stop false positives from a rare, bright neighbor, and does it do harm otherwise?
 # Genes are simulated on the real colon cells, and tested in the 3,844 macrophages.
-# Rscript validation/leakage.R [leak] [harm]
+# Rscript validation/leakage.R [leak] [default] [harm]
 
 source("bench/common.R")
 library(smiDE)
@@ -24,13 +24,9 @@ reach <- smiDE:::distance_to_targets(cbind(cells$x, cells$y), rep(1, nrow(cells)
 cells <- cells[is_macrophage | reach <= 0.04, ]
 modeled <- which(cells$cell_type == "macrophage")
 size <- cells$total_counts / mean(cells$total_counts[modeled])
-pre <- pre_de(
-  metadata = cells, cell_type_metadata_colname = "cell_type", sdimx_colname = "x", sdimy_colname = "y",
-  mm_radius = 0.04, verbose = FALSE
-)
 pairs <- dbscan::frNN(cbind(cells$x, cells$y), 0.015, query = cbind(cells$x, cells$y)[modeled, ], sort = FALSE)
 pairs <- data.frame(
-  receiver = rep(seq_along(modeled), lengths(pairs$id)), sender = unlist(pairs$id), microns = 1000 * unlist(pairs$dist)
+  receiver = rep(seq_along(modeled), lengths(pairs$id)), sender = unlist(pairs$id), microns = 1e3 * unlist(pairs$dist)
 )
 pairs <- pairs[cells$cell_type[pairs$sender] != "macrophage", ]
 
@@ -52,28 +48,57 @@ simulate_counts <- function(niche, shape = NULL, form = "transcripts", effect = 
     x = if (is.null(shape)) 0 else share * shapes[[shape]](pairs$microns), dims = c(length(modeled), nrow(cells))
   )
   next_field <- if (field) smiDE:::field_stream(cbind(cells$x, cells$y), 0.7, 0.3, 4) else function() 0
-  total <- Matrix::sparseMatrix(rep(1, nrow(cells)), seq_len(nrow(cells)), x = 100 * cells$total_counts)
   counts <- smiDE:::stack_genes(n_genes, nrow(cells), function(gene) {
     rate <- rate * exp(next_field())
     counts <- rpois(nrow(cells), rate * size)
     leak <- if (form == "rate") size[modeled] * (weights %*% rate) else weights %*% counts
-    counts[modeled] <- rnbinom(length(modeled), mu = (rate * size)[modeled], size = 5) + rpois(length(modeled), leak[, 1])
+    own <- rnbinom(length(modeled), mu = (rate * size)[modeled], size = 5)
+    counts[modeled] <- own + rpois(length(modeled), leak[, 1])
     counts
   })
-  # A last row stands for the rest of the panel, so that column sums follow the real library sizes.
-  `dimnames<-`(rbind(counts, total), list(c(paste0("gene", seq_len(n_genes)), "rest"), cells$cell_ID))
+  `dimnames<-`(counts, list(paste0("gene", seq_len(n_genes)), cells$cell_ID))
 }
 
-adjustments <- c(None = "", "Paper's" = "+ RankNorm(otherct_expr)", Leakage = "+ leakage")
+adjustments <- list(None = ~niche, "Paper's" = ~ niche + RankNorm(otherct_expr), Leakage = ~ niche + leakage)
 
-# The log fold change and p-value of the niche for each gene.
-test_niche <- function(counts, niche, adjustment, spatial = FALSE) {
-  data <- transform(cells[modeled, ], niche = cells[[niche]][modeled])
-  design <- model.matrix(~niche, data); offset <- log(data$total_counts)
-  v <- smiDE:::neighbor_variables(counts, data$cell_ID, pre, NULL)
-  covariates <- if (adjustment == "") list() else if (grepl("leak", adjustment)) list(v$leakage(design, offset)) else list(replace(v$otherct_expr(), "rank", TRUE))
-  field <- if (spatial) smiDE:::resolve_field(list(name = "GP_Matern", x_coord_col = "x", y_coord_col = "y"), data, 1L, NULL)
-  fit <- smiDE:::engine_fit(list(family = "nbinom2", method = "REML", cells = modeled, offset = offset, design = design, covariates = covariates, random = list(), field = field, keep_field = FALSE, strata = as.integer(data$niche), tests = list()), counts, seq_len(n_genes), 1L, FALSE, NULL)
-  P <- nrow(fit$coefficients)
-  data.frame(estimate = fit$coefficients[2, ], z = fit$coefficients[2, ] / sqrt(fit$covariance[P + 2, ]))
+test_niche <- function(counts, niche, adjustment, spatial) {
+  cells$niche <- cells[[niche]]
+  as.data.frame(spatial_de(counts, adjustments[[adjustment]], cells,
+    cell_types = "macrophage", radius = 0.04, spatial = spatial, adjust_neighbors = FALSE,
+    library_size = "total_counts", threads = 1
+  ))
 }
+
+# The share of the genes that pass the filter that each adjustment rejects at 0.05.
+rejections <- function(counts, niche, spatial) {
+  tests <- lapply(rlang::set_names(names(adjustments)), test_niche, counts = counts, niche = niche, spatial = spatial)
+  rates <- lapply(tests, function(test) mean(test$p_value < 0.05, na.rm = TRUE))
+  data.frame(Niche = niche, "Overlap ratio" = median(tests$None$overlap_ratio), rates, check.names = FALSE)
+}
+
+by_row <- function(cases, run) do.call(rbind, do.call(Map, c(list(run), cases, USE.NAMES = FALSE)))
+
+run_jobs(list(
+  # Without a field, nothing but the covariate can absorb the leak.
+  leak = function() {
+    cases <- expand.grid(shape = names(shapes), niche = c("patches", "nearness"), stringsAsFactors = FALSE)
+    cases$form <- c("transcripts", "rate")
+    print_table(title = "Null genes that leak, no spatial term", by_row(cases, function(shape, niche, form) {
+      cbind(Leak = shape, Of = form, rejections(simulate_counts(niche, shape, form), niche, "none"))
+    }))
+  },
+  default = function() {
+    cases <- expand.grid(effect = c(0, log(1.3)), niche = c("patches", "nearness"), stringsAsFactors = FALSE)
+    print_table(title = "A leak that is linear to 15 um, with the GP", by_row(cases, function(effect, niche) {
+      counts <- simulate_counts(niche, "linear to 15 um", effect = effect)
+      cbind("Fold change" = exp(effect), rejections(counts, niche, "gp"))
+    }))
+  },
+  harm = function() {
+    cases <- data.frame(effect = c(0, log(1.3)), niche = "patches")
+    print_table(title = "No leak, a field that all types share, with the GP", by_row(cases, function(effect, niche) {
+      counts <- simulate_counts(niche, effect = effect, field = TRUE)
+      cbind("Fold change" = exp(effect), rejections(counts, niche, "gp"))
+    }))
+  }
+))

@@ -22,6 +22,7 @@ fn read_source(a: &Arguments) -> Result<Source<'_>> {
         "lag" => Source::Lag { weights: a.sparse("weights")? },
         "leakage" => Source::Leakage(LeakageInputs {
             distances: a.sparse("distances")?,
+            sender_types: a.indices("sender_types")?,
             scale: a.doubles("scale")?,
             design: a.doubles("design")?,
             offset: a.doubles("offset")?,

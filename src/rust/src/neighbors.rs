@@ -3,7 +3,7 @@
 use extendr_api::prelude::*;
 use extendr_ffi::SEXPTYPE::{INTSXP, REALSXP};
 use smide_core::data::overlap::{Adjacency, Cells, overlap};
-use smide_core::error::Result;
+use smide_core::error::{Error, Result};
 use smide_core::spatial::niches::find_niches;
 use smide_core::spatial::radius::{EdgeColumns, Neighborhoods};
 
@@ -101,6 +101,37 @@ fn rust_links(arguments: List) -> List {
     })
 }
 
+/// The slots of a sparse matrix of `cells` x all cells, with an entry for each neighbor of another
+/// type: its distance in `unit`s, or without a unit its weight.
+#[extendr]
+fn rust_foreign_neighbors(arguments: List) -> List {
+    respond(arguments, |a| {
+        with_search(a, |search| {
+            let (cells, types) = (a.indices("cells")?, a.indices("types")?);
+            let unit: Option<f64> = a.optional("unit", Arguments::value)?;
+            let mut next = vec![0; types.len() + 1];
+            search.visit_foreign(&cells, &types, |_, neighbor, _| next[neighbor + 1] += 1);
+            (0..types.len()).for_each(|cell| next[cell + 1] += next[cell]);
+            let n_entries: usize = next[types.len()];
+            if i32::try_from(n_entries).is_err() {
+                return Err(Error::Invalid("One cell type has over 2^31 neighbors.".into()));
+            }
+            let starts = Integers::from_values(next.iter().map(|&start| start as i32));
+            let mut rows = Robj::alloc_vector(INTSXP, n_entries);
+            let mut values = Robj::alloc_vector(REALSXP, n_entries);
+            let row_slots = rows.as_integer_slice_mut().unwrap_or_default();
+            let value_slots = values.as_real_slice_mut().unwrap_or_default();
+            search.visit_foreign(&cells, &types, |row, neighbor, distance| {
+                row_slots[next[neighbor]] = row as i32;
+                value_slots[next[neighbor]] =
+                    unit.map_or_else(|| search.weight(distance), |unit| distance / unit);
+                next[neighbor] += 1;
+            });
+            Ok(list!(starts = starts, rows = rows, values = values))
+        })
+    })
+}
+
 #[extendr]
 fn rust_count_neighbors(arguments: List) -> List {
     respond(arguments, |a| {
@@ -157,6 +188,7 @@ extendr_module! {
     mod neighbors;
     fn rust_edges;
     fn rust_links;
+    fn rust_foreign_neighbors;
     fn rust_count_neighbors;
     fn rust_find_niches;
     fn rust_overlap;

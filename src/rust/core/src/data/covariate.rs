@@ -21,7 +21,7 @@ pub enum Source<'a> {
     Leakage(LeakageInputs<'a>),
     /// Values computed beforehand, with the row of each gene and the column of each modeled cell.
     Stored { values: SparseColumns<'a>, rows: Vec<usize>, columns: Vec<usize> },
-    /// Modelled cells x genes, by column.
+    /// Modeled cells x genes, by column.
     Given { values: &'a [f64] },
 }
 
@@ -39,7 +39,7 @@ pub struct CovariateSummary {
 /// A source with its inputs regrouped by gene.
 enum Prepared<'a> {
     Lag { weights: SparseColumns<'a>, senders: Vec<usize>, expression: GeneRows },
-    Leakage { model: Leakage<'a>, senders: Vec<usize>, expression: GeneRows },
+    Leakage { model: Box<Leakage<'a>>, expression: GeneRows },
     Stored(GeneRows),
     Given(&'a [f64]),
 }
@@ -77,9 +77,9 @@ impl<'a> Covariates<'a> {
                 }
             }
             Source::Leakage(inputs) => {
-                let senders = inputs.distances.filled_columns();
-                let expression = GeneRows::gather(counts, genes, &senders);
-                Prepared::Leakage { model: Leakage::new(inputs), senders, expression }
+                let model = Box::new(Leakage::new(inputs));
+                let expression = GeneRows::gather(counts, genes, model.senders());
+                Prepared::Leakage { model, expression }
             }
             Source::Stored { values, rows, columns } => {
                 Prepared::Stored(GeneRows::gather(values, &rows, &columns))
@@ -125,8 +125,8 @@ impl<'a> Covariates<'a> {
                         }
                     }
                 }
-                Prepared::Leakage { model, senders, expression } => {
-                    model.fill(expression.gene(gene), senders, response, &mut work.leakage, column);
+                Prepared::Leakage { model, expression } => {
+                    model.fill(expression.gene(gene), response, &mut work.leakage, column);
                 }
                 Prepared::Stored(values) => values.gene(gene).write_dense(column),
                 Prepared::Given(values) => {

@@ -1,35 +1,40 @@
 //! The leakage covariate: how much of a gene's counts in each cell came from neighbors of other types.
 //!
-//! For each gene, `y ~ Poisson(own + leak)`, where `own = N exp(x'b)` follows the user's predictors and
-//! `leak = sum_k a_k l_k` with `a >= 0`. The lags `l_k` sum the neighbors' expression under ramps that
-//! fall from 1 to 0 between two knots of distance, so their mixtures are all the decreasing broken
-//! lines. Each ramp comes in four forms, since a leak may or may not scale with the library size of
-//! the sender, and of the receiver.
+//! For each gene, `y ~ Poisson(own + leak)`, where `own = N exp(x'b)` follows the user's predictors
+//! and `leak = sum_k a_k l_k` with `a >= 0`. The lags `l_k` are those of [`super::lags`].
 //!
-//! The covariate is `log(1 + leak / (N r))`, with one own rate `r` for all cells. Dividing by each cell's
-//! fitted `own` would put the estimate of `b` into the covariate, and the fit that then tests `b`
-//! would understate its error.
+//! The fit starts from one lag of typical shape, and another joins only if the data call for it.
+//! Left free, the many lags would fit noise, always upward, and take it from the effect of any
+//! predictor that goes with nearness to the senders.
+//!
+//! The covariate is `log(1 + leak / (N r))`, with one own rate `r` for all cells. Dividing by each
+//! cell's fitted `own` would put the estimate of `b` into the covariate, and the fit that then tests
+//! `b` would understate its error.
 
 use super::counts::{GeneRow, SparseColumns};
+use super::lags::{LagSums, Lags, N_LAGS};
 use crate::linalg::dense::DenseCholesky;
-use crate::math::simd::{add_scaled, dot, exp, ln, ln_1p, sum, sum_by};
+use crate::math::simd::{add_scaled, dot, exp, fill, ln, ln_1p, sum, sum_by};
 use crate::vectorized;
 
-/// In median spacings of the cells. Nothing leaks past the last.
-const KNOTS: [f64; 8] = [0.5, 1.0, 1.5, 2.0, 2.5, 3.2, 4.4, 6.0];
-/// Each ramp over the senders' normalized and raw counts.
-const N_SUMS: usize = 2 * (KNOTS.len() - 1);
-/// Each sum times the receiver's library size, and then as it is.
-const N_LAGS: usize = 2 * N_SUMS;
-/// How many unused lags may join the fit in one step.
-const NEW_LAGS: usize = 3;
+/// The score, in standard errors, at which a lag joins the fit. Noise seldom lifts one so high.
+const ENTRY_SCORE: f64 = 3.2;
+const MAX_ENTRIES: usize = 6;
 const MAX_STEPS: usize = 30;
-/// The fit ends when a step gains less log-likelihood than this.
+/// Scoring ends when a step gains less log-likelihood than this.
 const TOLERANCE: f64 = 0.01;
+/// Where no leak is found, the typical one is put at this share of the counts. The model then gives
+/// it a slope of either sign; adjusting only the genes whose noise looks like a leak would bias them.
+const LEAST_LEAK: f64 = 0.01;
+/// Added to the diagonal, as a share of it: lags can be identical, as when library sizes are equal.
+const RIDGE: f64 = 1e-6;
 
 pub struct LeakageInputs<'a> {
-    /// Modeled cells x columns of the counts: the distance to each neighbor of another type, in spacings.
+    /// Modeled cells x columns of the counts: the distance to each neighbor of another type, in
+    /// median spacings of the cells.
     pub distances: SparseColumns<'a>,
+    /// The type of each sender, which is a column with an entry in `distances`.
+    pub sender_types: Vec<usize>,
     /// The multiplier that normalizes each column of the counts.
     pub scale: &'a [f64],
     /// The other predictors, by column and of full rank, and the log library sizes.
@@ -41,9 +46,9 @@ pub struct LeakageInputs<'a> {
 
 /// What all genes share.
 pub struct Leakage<'a> {
-    inputs: LeakageInputs<'a>,
-    /// For each distance, the knot below it plus the share of the way to the next.
-    places: Vec<f64>,
+    lags: Lags<'a>,
+    design: &'a [f64],
+    log_link: bool,
     /// Library sizes with mean 1.
     exposure: Vec<f64>,
     /// The curvature of the penalty on `b`.
@@ -52,16 +57,18 @@ pub struct Leakage<'a> {
 
 #[derive(Default)]
 pub struct LeakageWorkspace {
-    /// For each cell and knot, the normalized and the raw counts of the neighbors around that knot.
-    at_knots: Vec<[[f64; 2]; KNOTS.len()]>,
-    /// Cells x `N_SUMS`, by column.
-    sums: Vec<f64>,
+    sums: LagSums,
     response: Vec<f64>,
+    /// The lags in the fit, by column, the typical one first; and their coefficients `a`.
+    chosen: Vec<f64>,
+    amounts: Vec<f64>,
     /// The present fit and a trial.
     fits: [Fit; 2],
-    /// Cells x parameters in play: the derivatives of the mean, over its square root.
+    /// Cells x parameters: the derivatives of the mean, over its square root.
     slopes: Vec<f64>,
-    scratch: [Vec<f64>; 3],
+    /// One over the square root of the mean, and the Pearson residuals.
+    root: Vec<f64>,
+    residuals: Vec<f64>,
 }
 
 #[derive(Default)]
@@ -75,163 +82,115 @@ struct Fit {
 
 impl<'a> Leakage<'a> {
     pub fn new(inputs: LeakageInputs<'a>) -> Self {
-        let place = |&distance: &f64| {
-            let knot = KNOTS[1..KNOTS.len() - 1].partition_point(|&knot| knot <= distance);
-            knot as f64
-                + ((distance - KNOTS[knot]) / (KNOTS[knot + 1] - KNOTS[knot])).clamp(0.0, 1.0)
-        };
-        let largest = inputs.offset.iter().copied().fold(f64::MIN, f64::max);
+        let LeakageInputs { distances, sender_types, scale, design, offset, log_link } = inputs;
+        let largest = offset.iter().copied().fold(f64::MIN, f64::max);
         let mut exposure: Vec<f64> =
-            inputs.offset.iter().map(|offset| (offset - largest).max(-50.0).exp()).collect();
+            offset.iter().map(|offset| (offset - largest).max(-50.0).exp()).collect();
         let mean = exposure.iter().sum::<f64>() / exposure.len() as f64;
         exposure.iter_mut().for_each(|size| *size /= mean);
-        let mut penalty = cross_products(inputs.design, exposure.len());
+        let mut penalty = cross_products(design, exposure.len());
         penalty.iter_mut().for_each(|entry| *entry /= exposure.len() as f64);
         Self {
-            penalty,
-            places: inputs.distances.values.iter().map(place).collect(),
+            lags: Lags::new(distances, sender_types, scale),
+            design,
+            log_link,
             exposure,
-            inputs,
+            penalty,
         }
     }
 
-    /// `expression` is the gene's counts in the columns `senders`. Negative values count as zero.
+    /// The columns of the counts whose expression `fill` needs.
+    pub fn senders(&self) -> &[usize] {
+        self.lags.senders()
+    }
+
+    /// `expression` is the gene's counts in the senders. Negative values count as zero.
     pub fn fill(
         &self,
         expression: GeneRow,
-        senders: &[usize],
         response: &[f64],
         work: &mut LeakageWorkspace,
         column: &mut [f64],
     ) {
+        let n = response.len();
         work.response.clear();
         work.response.extend(response.iter().map(|count| count.max(0.0)));
-        let rate = vectorized!(sum(&work.response)) / response.len() as f64;
+        let rate = vectorized!(sum(&work.response)) / n as f64;
         if rate == 0.0 || expression.cells.is_empty() {
             return column.fill(0.0);
         }
-        self.sum_neighbors(expression, senders, work);
+        self.lags.sum(expression, rate, &mut work.sums);
+        work.chosen.clear();
+        work.chosen.extend(work.sums.typical(&self.exposure));
+        // If no cell with counts has a sender nearby, the model's slope would be minus infinity.
+        let is_informative = vectorized!(dot(&work.chosen, &work.response)) > 0.0;
         self.fit(rate, work);
 
-        let Fit { own, leak, .. } = &work.fits[0];
-        let own_rate = vectorized!(sum(own)) / own.len() as f64;
-        let lambda: f64 = std::env::var("LAMBDA").map_or(0.0, |v| v.parse().unwrap());
-        vectorized!(for (((value, leak), size), own) in
-            column.iter_mut().zip(leak).zip(&self.exposure).zip(own)
-        {
-            let share =
-                leak.max(0.0) / (size * own_rate) / exp(lambda * ln(own / (size * own_rate)));
-            *value = if self.inputs.log_link { ln_1p(share) } else { share };
-        });
-    }
-
-    fn sum_neighbors(&self, expression: GeneRow, senders: &[usize], work: &mut LeakageWorkspace) {
-        let n = self.exposure.len();
-        work.at_knots.resize(n, Default::default());
-        work.sums.resize(n * N_SUMS, 0.0);
-        for (sender, count) in expression.iter() {
-            let column = senders[sender];
-            let sent = [count.max(0.0) * self.inputs.scale[column], count.max(0.0)];
-            let places = &self.places[self.inputs.distances.starts[column] as usize..];
-            for (&cell, &place) in self.inputs.distances.column(column).0.iter().zip(places) {
-                let knot = (place as u32).min(KNOTS.len() as u32 - 2);
-                let (further, knots) = (place - f64::from(knot), &mut work.at_knots[cell as usize]);
-                for form in 0..2 {
-                    knots[knot as usize][form] += (1.0 - further) * sent[form];
-                    knots[knot as usize + 1][form] += further * sent[form];
-                }
-            }
+        let Fit { own, leak, .. } = &mut work.fits[0];
+        let own_total = vectorized!(sum(own));
+        if is_informative && work.amounts[1..].iter().all(|&amount| amount == 0.0) {
+            let typical = &work.chosen[..n];
+            let least = LEAST_LEAK * own_total / vectorized!(sum(typical));
+            vectorized!(add_scaled(leak, (least - work.amounts[0]).max(0.0), typical));
         }
-        for (cell, knots) in work.at_knots.iter_mut().enumerate() {
-            let mut within = [0.0; 2];
-            for (ramp, at_knot) in std::mem::take(knots)[..N_SUMS / 2].iter().enumerate() {
-                for form in 0..2 {
-                    within[form] += at_knot[form];
-                    work.sums[(2 * ramp + form) * n + cell] = within[form];
-                }
-            }
+        let (own_rate, columns) = (own_total / n as f64, [&leak[..], &self.exposure]);
+        if self.log_link {
+            vectorized!(fill(column, columns, |[leak, size]| ln_1p(leak / (size * own_rate))));
+        } else {
+            vectorized!(fill(column, columns, |[leak, size]| leak / (size * own_rate)));
         }
     }
 
-    /// Fisher scoring over the design and the lags in use, which the most promising lags join.
-    /// A weak penalty, half the mean of `(x'b)^2`, keeps `own` positive in a level without counts.
+    /// Forward selection, from the typical lag in `work.chosen`.
     fn fit(&self, rate: f64, work: &mut LeakageWorkspace) {
-        let n = self.exposure.len();
-        let LeakageWorkspace { sums, response, fits, slopes, scratch, .. } = work;
-        let vectors = fits.iter_mut().flat_map(|fit| [&mut fit.shift, &mut fit.own, &mut fit.leak]);
-        for vector in vectors.chain(scratch.iter_mut()) {
+        let vectors =
+            work.fits.iter_mut().flat_map(|fit| [&mut fit.shift, &mut fit.own, &mut fit.leak]);
+        for vector in vectors.chain([&mut work.root, &mut work.residuals]) {
             vector.clear();
-            vector.resize(n, 0.0);
+            vector.resize(self.exposure.len(), 0.0);
         }
-        self.evaluate(rate, response, &mut fits[0]);
-        let design: Vec<&[f64]> = self.inputs.design.chunks_exact(n).collect();
-        let sums: Vec<&[f64]> = sums.chunks_exact(n).collect();
-        let spreads: [f64; N_LAGS] =
-            std::array::from_fn(|lag| self.spread(sums[lag % N_SUMS], lag < N_SUMS));
-        let mut amounts = [0.0; N_LAGS];
+        work.amounts = vec![0.0];
+        self.evaluate(rate, &work.response, &mut work.fits[0]);
+        self.maximize(rate, work);
+        for _ in 0..MAX_ENTRIES {
+            let Some(lag) = self.missing_lag(work) else { return };
+            work.chosen.extend(work.sums.lag(lag, &self.exposure));
+            work.amounts.push(0.0);
+            self.maximize(rate, work);
+        }
+    }
 
+    /// Fisher scoring over the design and the chosen lags. A weak penalty, half the mean of
+    /// `(x'b)^2`, keeps `own` positive in a level without counts.
+    fn maximize(&self, rate: f64, work: &mut LeakageWorkspace) {
+        let n = self.exposure.len();
+        let n_predictors = self.design.len() / n;
         for _ in 0..MAX_STEPS {
-            let [fit, trial] = &mut *fits;
-            let [residual, other, root] = &mut *scratch;
-            vectorized!(for i in 0..n {
-                let inverse = 1.0 / (fit.own[..n][i] + fit.leak[..n][i]);
-                residual[..n][i] = response[..n][i] * inverse - 1.0;
-                other[..n][i] = residual[..n][i] * self.exposure[..n][i];
-                root[..n][i] = inverse.sqrt();
-            });
-            let score = |lag: usize| {
-                vectorized!(dot(sums[lag % N_SUMS], if lag < N_SUMS { other } else { residual }))
-            };
-            let scores: [f64; N_LAGS] = std::array::from_fn(score);
-            let lags = lags_in_play(&amounts, &scores, &spreads);
-            if lags.is_empty() && design.is_empty() {
-                return;
-            }
-
-            slopes.resize(n * (design.len() + lags.len()), 0.0);
-            let (own_slopes, leak_slopes) = slopes.split_at_mut(n * design.len());
-            for (slope, predictor) in own_slopes.chunks_exact_mut(n).zip(&design) {
-                write_product(slope, predictor, root, Some(&fit.own));
-            }
-            for (slope, &lag) in leak_slopes.chunks_exact_mut(n).zip(&lags) {
-                write_product(
-                    slope,
-                    sums[lag % N_SUMS],
-                    root,
-                    (lag < N_SUMS).then_some(&self.exposure),
-                );
-            }
-            let own_score = |predictor: &&[f64]| {
-                let columns = [*predictor, &residual[..], &fit.own[..], &fit.shift[..]];
-                vectorized!(sum_by(columns, |[x, residual, own, shift]| x
-                    * (residual * own - shift * (1.0 / n as f64))))
-            };
-            let gradient: Vec<f64> =
-                design.iter().map(own_score).chain(lags.iter().map(|&lag| scores[lag])).collect();
-            let floors: Vec<f64> = design
-                .iter()
-                .map(|_| f64::NEG_INFINITY)
-                .chain(lags.iter().map(|&lag| -amounts[lag]))
-                .collect();
+            let (in_play, gradient) = self.linearize(work);
+            let LeakageWorkspace { response, chosen, amounts, fits: [fit, trial], slopes, .. } =
+                work;
+            let mut floors = vec![f64::NEG_INFINITY; n_predictors];
+            floors.extend(in_play.iter().map(|&lag| -amounts[lag]));
             let Some(mut step) = bounded_step(&self.information(slopes), &gradient, &floors) else {
                 return;
             };
-
-            // `leak` is rebuilt from the amounts, so that it is exactly zero where they are.
             let mut halvings = 0..10;
-            let moved = loop {
-                let mut moved = amounts;
-                lags.iter()
-                    .zip(&step[design.len()..])
-                    .for_each(|(&lag, change)| moved[lag] = (moved[lag] + change).max(0.0));
+            *amounts = loop {
+                let mut moved = amounts.clone();
+                for (&lag, change) in in_play.iter().zip(&step[n_predictors..]) {
+                    moved[lag] = (moved[lag] + change).max(0.0);
+                }
                 trial.shift.copy_from_slice(&fit.shift);
-                design
-                    .iter()
-                    .zip(&step)
-                    .for_each(|(x, &change)| vectorized!(add_scaled(&mut trial.shift, change, x)));
-                self.write_leak(&sums, &moved, &mut trial.leak);
+                for (predictor, &change) in self.design.chunks_exact(n).zip(&step) {
+                    vectorized!(add_scaled(&mut trial.shift, change, predictor));
+                }
+                // `leak` is rebuilt from the amounts, so that it is exactly zero where they are.
+                trial.leak.fill(0.0);
+                for (lag, &amount) in chosen.chunks_exact(n).zip(&moved) {
+                    vectorized!(add_scaled(&mut trial.leak, amount, lag));
+                }
                 self.evaluate(rate, response, trial);
-                if trial.objective >= fit.objective {
+                if trial.objective >= fit.objective - 1e-9 * fit.objective.abs() {
                     break moved;
                 }
                 if halvings.next().is_none() {
@@ -239,7 +198,6 @@ impl<'a> Leakage<'a> {
                 }
                 step.iter_mut().for_each(|change| *change /= 2.0);
             };
-            amounts = moved;
             std::mem::swap(fit, trial);
             if fit.objective - trial.objective < TOLERANCE {
                 return;
@@ -247,44 +205,74 @@ impl<'a> Leakage<'a> {
         }
     }
 
-    /// The SD of a lag's score when nothing leaks, up to a factor that all lags share.
-    fn spread(&self, sums: &[f64], by_size: bool) -> f64 {
-        let columns = [sums, &self.exposure];
-        let (squares, total) = if by_size {
-            vectorized!((
-                sum_by(columns, |[sum, size]| sum * sum * size),
-                dot(sums, &self.exposure)
-            ))
-        } else {
-            vectorized!((sum_by(columns, |[sum, size]| sum * sum / size), sum(sums)))
-        };
-        (squares - total * total / sums.len() as f64).max(1e-9 * squares).sqrt()
+    /// Sets `root`, `residuals` and `slopes` at the present fit. Returns the chosen lags that are in
+    /// play, being above zero or pulled upward, and the gradient over the design and those.
+    fn linearize(&self, work: &mut LeakageWorkspace) -> (Vec<usize>, Vec<f64>) {
+        let n = self.exposure.len();
+        let LeakageWorkspace { response, chosen, amounts, fits, slopes, root, residuals, .. } =
+            work;
+        let Fit { own, leak, shift, .. } = &fits[0];
+        vectorized!(fill(root, [own, leak], |[own, leak]| 1.0 / (own + leak).sqrt()));
+        vectorized!(fill(residuals, [response, root], |[count, root]| count * root - 1.0 / root));
+
+        slopes.resize(self.design.len() + chosen.len(), 0.0);
+        let (mut in_play, mut gradient) = (Vec::new(), Vec::new());
+        for (slope, x) in slopes.chunks_exact_mut(n).zip(self.design.chunks_exact(n)) {
+            vectorized!(fill(slope, [x, own, root], |[x, own, root]| x * own * root));
+            gradient.push(vectorized!(dot(slope, residuals) - dot(x, shift) / n as f64));
+        }
+        for (lag, values) in chosen.chunks_exact(n).enumerate() {
+            let slope = &mut slopes[gradient.len() * n..][..n];
+            vectorized!(fill(slope, [values, root], |[value, root]| value * root));
+            let score = vectorized!(dot(slope, residuals));
+            if amounts[lag] > 0.0 || score > 0.0 {
+                in_play.push(lag);
+                gradient.push(score);
+            }
+        }
+        slopes.truncate(gradient.len() * n);
+        (in_play, gradient)
     }
 
-    fn write_leak(&self, sums: &[&[f64]], amounts: &[f64; N_LAGS], leak: &mut [f64]) {
-        let add = |leak: &mut [f64], amounts: &[f64]| {
-            let used = sums.iter().zip(amounts).filter(|(_, amount)| **amount > 0.0);
-            used.for_each(|(sums, &amount)| vectorized!(add_scaled(leak, amount, sums)));
+    /// The lag with the largest score test, given the parameters in the fit, if that is convincing.
+    fn missing_lag(&self, work: &mut LeakageWorkspace) -> Option<usize> {
+        let n = self.exposure.len();
+        let (_, mut gradient) = self.linearize(work);
+        let information = DenseCholesky::of(&self.information(&work.slopes)).ok()?;
+        information.whiten(&mut gradient);
+        let columns: Vec<&[f64]> =
+            work.slopes.chunks_exact(n).chain([&work.residuals[..]]).collect();
+        let (products, squares) = work.sums.products(&self.exposure, &work.root, &columns);
+        let dispersion = vectorized!(dot(&work.residuals, &work.residuals)) / n as f64;
+
+        let statistic = |lag: usize| {
+            let mut shared: Vec<f64> = products.iter().map(|products| products[lag]).collect();
+            let score = shared.pop()?;
+            information.whiten(&mut shared);
+            let variance = squares[lag] - dot(&shared, &shared);
+            (variance > 100.0 * RIDGE * squares[lag])
+                .then(|| (score - dot(&shared, &gradient)) / (variance * dispersion).sqrt())
         };
-        leak.fill(0.0);
-        add(leak, &amounts[..N_SUMS]);
-        leak.iter_mut().zip(&self.exposure).for_each(|(leak, size)| *leak *= size);
-        add(leak, &amounts[N_SUMS..]);
+        // Of lags that tie but for rounding, the first wins.
+        let mut best = (None, ENTRY_SCORE);
+        for lag in 0..N_LAGS {
+            if let Some(statistic) = statistic(lag).filter(|&statistic| statistic > best.1 + 1e-6) {
+                best = (Some(lag), statistic);
+            }
+        }
+        best.0
     }
 
     /// Sets `own` and the penalized log-likelihood from `shift` and `leak`.
     fn evaluate(&self, rate: f64, response: &[f64], fit: &mut Fit) {
-        vectorized!(for ((own, &shift), size) in
-            fit.own.iter_mut().zip(&fit.shift).zip(&self.exposure)
-        {
-            *own = rate * size * exp(shift.clamp(-100.0, 100.0));
-        });
+        let own = |[shift, size]: [f64; 2]| rate * size * exp(shift.clamp(-100.0, 100.0));
+        vectorized!(fill(&mut fit.own, [&fit.shift, &self.exposure], own));
         let term = |[count, own, leak]: [f64; 3]| count * ln(own + leak) - (own + leak);
         let penalty = vectorized!(dot(&fit.shift, &fit.shift)) / (2.0 * response.len() as f64);
         fit.objective = vectorized!(sum_by([response, &fit.own, &fit.leak], term)) - penalty;
     }
 
-    /// The expected information, with the penalty's share, by column.
+    /// The expected information, with the penalty's share and the ridge, by column.
     fn information(&self, slopes: &[f64]) -> Vec<f64> {
         let mut information = cross_products(slopes, self.exposure.len());
         let size = information.len().isqrt();
@@ -292,6 +280,7 @@ impl<'a> Leakage<'a> {
         for (entry, penalty) in self.penalty.iter().enumerate() {
             information[entry / n_predictors * size + entry % n_predictors] += penalty;
         }
+        information.iter_mut().step_by(size + 1).for_each(|entry| *entry *= 1.0 + RIDGE);
         information
     }
 }
@@ -308,41 +297,11 @@ fn cross_products(matrix: &[f64], n: usize) -> Vec<f64> {
     products
 }
 
-fn write_product(product: &mut [f64], left: &[f64], right: &[f64], factor: Option<&Vec<f64>>) {
-    vectorized!({
-        product
-            .iter_mut()
-            .zip(left)
-            .zip(right)
-            .for_each(|((product, left), right)| *product = left * right);
-        if let Some(factor) = factor {
-            product.iter_mut().zip(factor).for_each(|(product, factor)| *product *= factor);
-        }
-    });
-}
-
-/// The lags in use, and the unused ones whose scores are the most standard deviations above zero.
-fn lags_in_play(
-    amounts: &[f64; N_LAGS],
-    scores: &[f64; N_LAGS],
-    spreads: &[f64; N_LAGS],
-) -> Vec<usize> {
-    let mut lags: Vec<usize> =
-        (0..N_LAGS).filter(|&lag| amounts[lag] == 0.0 && scores[lag] > 0.0).collect();
-    lags.sort_by(|&a, &b| (scores[b] / spreads[b]).total_cmp(&(scores[a] / spreads[a])));
-    lags.truncate(NEW_LAGS);
-    lags.extend((0..N_LAGS).filter(|&lag| amounts[lag] > 0.0));
-    lags
-}
-
 /// A step `d >= floors` that raises `g'd - d'Hd / 2`. As in Lawson and Hanson's method, it moves toward
 /// the Newton step until a parameter meets its floor, holds that one there, and aims again.
 fn bounded_step(information: &[f64], gradient: &[f64], floors: &[f64]) -> Option<Vec<f64>> {
-    // Lags can be identical, as when all library sizes are equal.
-    const RIDGE: f64 = 1e-6;
     let size = gradient.len();
-    let entry =
-        |a: usize, b: usize| information[a * size + b] * if a == b { 1.0 + RIDGE } else { 1.0 };
+    let entry = |a: usize, b: usize| information[a * size + b];
     let mut step = vec![0.0; size];
     let mut free: Vec<usize> = (0..size).collect();
     while !free.is_empty() {

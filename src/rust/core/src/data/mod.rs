@@ -2,6 +2,7 @@
 
 pub mod counts;
 pub mod covariate;
+mod lags;
 pub mod leakage;
 pub mod overlap;
 pub mod rank;

@@ -137,6 +137,24 @@ impl Neighborhoods {
         (0..self.n_cells()).into_par_iter().map_init(Vec::new, count).collect()
     }
 
+    /// Calls `visit(position in cells, neighbor, distance)` for each neighbor of another type.
+    pub fn visit_foreign(
+        &self,
+        cells: &[usize],
+        types: &[usize],
+        mut visit: impl FnMut(usize, usize, f64),
+    ) {
+        let mut buffer = Vec::new();
+        for (position, &cell) in cells.iter().enumerate() {
+            for neighbor in self.around(cell, &mut buffer) {
+                let other = neighbor.cell as usize;
+                if types[other] != types[cell] {
+                    visit(position, other, neighbor.squared_distance.sqrt());
+                }
+            }
+        }
+    }
+
     /// The number of rows that each cell has in the edge table: one to itself, and one per later neighbor.
     pub fn edge_counts(&self) -> Vec<usize> {
         let count = |buffer: &mut _, cell| 1 + self.after(cell, buffer).len();
