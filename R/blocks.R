@@ -32,7 +32,7 @@ read_genes <- function(counts, genes) {
   names <- rownames(counts)[genes]
   dimnames(counts) <- list(NULL, NULL)
   block <- counts[genes, , drop = FALSE]
-  if (is_on_disk(block)) block <- as_sparse(methods::as(block, "CsparseMatrix"))
+  if (is_on_disk(block)) block <- methods::as(block, "dgCMatrix")
   block@Dimnames <- list(names, NULL)
   block
 }

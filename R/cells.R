@@ -22,12 +22,21 @@ as_counts <- function(x, arg, call = caller_env()) {
       call = call
     )
   }
+  check_matrix_shape(x, arg, call)
+  x <- as_sparse(x)
+  check_finite_values(x, arg, call)
+  x
+}
+
+check_matrix_shape <- function(x, arg, call) {
   if (any(dim(x) == 0)) {
     abort_smide("{.arg {arg}} is empty: it has {nrow(x)} row{?s} and {ncol(x)} column{?s}.", "counts", call = call)
   }
   check_matrix_names(rownames(x), "row", arg, call)
   check_matrix_names(colnames(x), "column", arg, call)
-  x <- as_sparse(x)
+}
+
+check_finite_values <- function(x, arg, call) {
   if (!is.finite(sum(x@x))) {
     abort_smide(
       c(
@@ -38,7 +47,6 @@ as_counts <- function(x, arg, call = caller_env()) {
       call = call
     )
   }
-  x
 }
 
 # The import loads Matrix with the package, which makes its coercions of base matrices available.
@@ -167,7 +175,8 @@ match_cells <- function(counts, ids, arg, call = caller_env()) {
     abort_smide(
       c(
         "No cell id in the metadata is a column name of {.arg {arg}}.",
-        x = "The metadata has {.val {utils::head(ids, 3)}}; {.arg {arg}} has {.val {utils::head(colnames(counts), 3)}}.",
+        x = "The metadata has {.val {utils::head(ids, 3)}};
+             {.arg {arg}} has {.val {utils::head(colnames(counts), 3)}}.",
         i = "Name the column that holds the same ids as the matrix."
       ),
       "ids",
@@ -248,9 +257,11 @@ cell_labels <- function(values, arg, call = caller_env()) {
   invisible(values)
 }
 
-# A factor of the labels that occur, in an order that depends on neither the cells' order nor the locale.
+# A factor of the labels that occur, in an order that depends on neither the cells' order nor the locale. An empty
+# string, which is what readers of text files leave for a missing label, is NA.
 as_labels <- function(values) {
   levels <- sort(unique(values), method = "radix")
+  levels <- levels[nzchar(as.character(levels))]
   structure(match(values, levels), levels = make.unique(as_ids(levels)), class = "factor")
 }
 

@@ -25,26 +25,26 @@ tissue_search <- function(tissue, radius) {
 }
 
 # The fitted leak from neighbors of other types. `design` has the other predictors of `cells`.
-leakage_covariate <- function(tissue, cells, scale, design, threads = 1L) {
+leakage_covariate <- function(tissue, cells, scale, design, family, threads = 1L) {
   search <- tissue_search(tissue, min(tissue$radius, leakage_reach * tissue$spacing))
   distances <- search_foreign(search, cells, tissue$type, tissue$spacing, threads)
-  new_leakage(distances, tissue$type, scale, design, log(tissue$library_size[cells]))
+  new_leakage(distances, tissue$type, scale, design, log(tissue$library_size[cells]), family)
 }
 
 # The same from a table's links. `spacing` is the median distance to the nearest cell.
-leakage_from_links <- function(links, spacing, scale, design, offset) {
+leakage_from_links <- function(links, spacing, scale, design, offset, family) {
   near <- links$foreign & links$distance <= (1 + 1e-9) * leakage_reach * spacing
   distances <- link_matrix(links, links$distance / spacing, near, nrow(design), length(scale))
-  new_leakage(distances, links$type[match(seq_along(scale), links$column)], scale, design, offset)
+  new_leakage(distances, links$type[match(seq_along(scale), links$column)], scale, design, offset, family)
 }
 
-# `distances` is modeled cells x columns of the counts, and `type` has an element per column. A model with an
-# identity link sets `log_link` to FALSE.
-new_leakage <- function(distances, type, scale, design, offset) {
+# `distances` is modeled cells x columns of the counts, and `type` has an element per column.
+new_leakage <- function(distances, type, scale, design, log_library_size, family) {
   type <- as.vector(unclass(type))[diff(distances@p) > 0]
   list(
-    kind = "leakage", rank = FALSE, log_link = TRUE, distances = distances, sender_types = match(type, unique(type)),
-    scale = as.double(scale), design = as.double(design), offset = rep_len(as.double(offset %||% 0), nrow(design))
+    kind = "leakage", rank = FALSE, log_link = family != "gaussian", distances = distances,
+    sender_types = match(type, unique(type)), scale = as.double(scale), design = as.double(design),
+    offset = rep_len(as.double(log_library_size), nrow(design))
   )
 }
 

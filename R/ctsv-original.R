@@ -36,7 +36,7 @@ CTSV <- function(spe, W, num_core = 1, BPPARAM = NULL, adjust_mixing = TRUE) { #
     abort_smide("{.arg W} must be a matrix of spots by cell types, not {describe_value(W)}.", "proportions")
   }
   check_flag(adjust_mixing, "adjust_mixing")
-  threads <- ctsv_threads(num_core, BPPARAM, "num_core", call)
+  runner <- block_runner(if (is.null(BPPARAM)) resolve_threads(num_core, "num_core"), BPPARAM, call = call)
   tissue <- ctsv_tissue(spe, coords = NULL, sample = FALSE, assay = first_assay(spe), call)
   if (length(unique(tissue$table[["sample_id"]])) > 1) {
     warn_smide(
@@ -46,7 +46,7 @@ CTSV <- function(spe, W, num_core = 1, BPPARAM = NULL, adjust_mixing = TRUE) { #
   }
   spots <- ctsv_spots(tissue, W, covariates = NULL, size_factors = NULL, call)
   genes <- rownames(tissue$counts)
-  result <- run_ctsv(tissue$counts, seq_along(genes), spots, "axes", adjust_mixing, threads = threads, call = call)
+  result <- run_ctsv(tissue$counts, seq_along(genes), spots, "axes", adjust_mixing, runner = runner, call = call)
   by_gene <- function(values) matrix(values, length(genes), byrow = TRUE)
   list(
     pval = cbind(by_gene(result$p_x), by_gene(result$p_y)),

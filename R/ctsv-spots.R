@@ -8,7 +8,7 @@ ctsv_tissue <- function(x, coords, sample, assay, call) {
     metadata <- given$table
     coords <- given$columns
   } else if (!is_container(x)) {
-    as_counts(in_memory(x), "x", call)
+    open_counts(x, call)
     abort_smide(
       c(
         "A matrix of counts needs {.arg coords} as a matrix or data frame; it is {describe_value(coords)}.",

@@ -36,9 +36,8 @@
 #' @param sample A column name or a vector. The default is the object's own samples, or else a usual slide column
 #'   such as `slide` or `sample_id`. `FALSE` treats all spots as one sample.
 #' @param assay The assay with the raw counts, if it is not the usual one.
-#' @param threads The number of threads. The default is every core that R may use. Results do not depend on it.
-#' @param BPPARAM A BiocParallel parameter object. Its number of workers replaces `threads`.
-#' @param verbose Whether to show a progress bar.
+#' @inheritParams spatial_de
+#' @inheritSection spatial_de Large data
 #'
 #' @return A data frame of class `smide_ctsv`, with a row for each gene and cell type:
 #'
@@ -79,39 +78,35 @@
 #' @export
 ctsv <- function(x, proportions, coords = NULL, covariates = NULL, size_factors = NULL, targets = NULL,
                  patterns = c("axes", "isotropic"), adjust_mixing = TRUE, sample = NULL, assay = NULL,
-                 threads = NULL, BPPARAM = NULL, verbose = interactive()) { # nolint: object_name_linter.
+                 threads = NULL, BPPARAM = NULL, verbose = interactive(), # nolint: object_name_linter.
+                 checkpoint = NULL) {
   call <- rlang::current_env()
   rlang::check_required(x)
   rlang::check_required(proportions)
   patterns <- match_choice(patterns, c("axes", "isotropic"), "patterns")
   check_flag(adjust_mixing, "adjust_mixing")
-  check_flag(verbose, "verbose")
-  threads <- ctsv_threads(threads, BPPARAM, "threads", call)
+  runner <- block_runner(threads, BPPARAM, checkpoint, verbose, call)
 
   tissue <- ctsv_tissue(x, coords, sample, assay, call)
   genes <- tissue_targets(tissue, targets, call)
   spots <- ctsv_spots(tissue, proportions, covariates, size_factors, call)
-  run_ctsv(tissue$counts, genes, spots, patterns, adjust_mixing, threads = threads, verbose = verbose, call = call)
+  run_ctsv(tissue$counts, genes, spots, patterns, adjust_mixing, runner = runner, call = call)
 }
 
 # `small_sample = FALSE` gives the paper's inference: maximum likelihood and z tests.
-run_ctsv <- function(counts, genes, spots, patterns, adjust_mixing, small_sample = TRUE, threads = 1L,
-                     verbose = FALSE, call = caller_env()) {
+run_ctsv <- function(counts, genes, spots, patterns, adjust_mixing, small_sample = TRUE, runner = block_runner(1L),
+                     call = caller_env()) {
   problem <- ctsv_problem(spots, patterns, adjust_mixing, small_sample, call)
-  fits <- engine_ctsv(problem, counts, genes, threads, verbose, call = call)
+  blocks <- run_blocks(counts, genes, test_ctsv_block, problem, runner, call)
+  fits <- lapply(seq_along(problem$strata), function(stratum) do.call(Map, c(c, lapply(blocks, `[[`, stratum))))
   result <- ctsv_results(fits, problem, spots, rownames(counts)[genes], patterns)
   report_untested(result)
   result
 }
 
-ctsv_threads <- function(threads, param, arg, call) {
-  if (is.null(param)) {
-    return(resolve_threads(threads, arg, call))
-  }
-  if (!inherits(param, "BiocParallelParam")) {
-    abort_smide("{.arg BPPARAM} must come from BiocParallel; it is {describe_value(param)}.", "argument", call = call)
-  }
-  resolve_threads(max(1, BiocParallel::bpnworkers(param)), "BPPARAM", call)
+# The job for `run_blocks()`.
+test_ctsv_block <- function(counts, rows, problem, threads, advance) {
+  engine_ctsv(problem, counts, rows, threads, advance, call = NULL)
 }
 
 #' @export

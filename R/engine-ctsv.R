@@ -9,7 +9,7 @@ engine_ctsv <- function(problem, counts, genes, threads = 1L, verbose = FALSE, d
     counts = sparse_slots(counts), genes = as.integer(genes), strata = problem$strata, options = problem$options,
     details = details
   )
-  progress <- if (verbose) list(name = "Testing genes", total = length(genes) * length(problem$strata))
+  progress <- engine_progress(verbose, "Testing genes", length(genes) * length(problem$strata))
   call_engine(rust_ctsv, arguments, threads, progress, call = call)
 }
 

@@ -31,7 +31,7 @@ engine_fit <- function(problem, counts, genes, threads = 1L, verbose = FALSE, ca
     ),
     rows = rows
   )
-  progress <- if (verbose) list(name = "Fitting genes", total = length(genes))
+  progress <- engine_progress(verbose, "Fitting genes", length(genes))
   fits <- call_engine(rust_fit, arguments, threads, progress, call)
 
   per_gene <- c("dispersion", "dispersion_se", "log_likelihood", "iterations", "seconds")

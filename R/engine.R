@@ -1,15 +1,15 @@
 # The way into Rust. Only the files `engine*.R` call the generated `rust_*()` functions.
 
-# Calls `entry` with the named list `arguments`. With `progress = list(name, total)`, a bar shows
-# the time left.
+# Calls `entry` with the named list `arguments`. `progress` is from `engine_progress()`.
 call_engine <- function(entry, arguments, threads = 1L, progress = NULL, call = caller_env()) {
-  shown <- !is.null(progress) && !isTRUE(getOption("knitr.in.progress"))
+  shown <- is.list(progress) && !isTRUE(getOption("knitr.in.progress"))
   bar <- if (shown) cli::cli_progress_bar(progress$name, total = progress$total, auto_terminate = FALSE)
   arguments$threads <- as.integer(threads)
   arguments$poll <- function(done) {
     tryCatch(
       {
         if (shown) cli::cli_progress_update(id = bar, set = done)
+        if (is.function(progress)) progress(done)
         Sys.sleep(0) # lets R see a pending Ctrl-C
         TRUE
       },
@@ -26,6 +26,15 @@ call_engine <- function(entry, arguments, threads = 1L, progress = NULL, call = 
       call = call
     )
   )
+}
+
+# `verbose = TRUE` asks for a bar with the time left. A caller with a bar of its own passes a function instead,
+# which is told the share that is done.
+engine_progress <- function(verbose, name, total) {
+  if (is.function(verbose)) {
+    return(function(done) verbose(done / max(total, 1)))
+  }
+  if (verbose) list(name = name, total = total)
 }
 
 # The slots of a `dgCMatrix`, which Rust borrows without a copy.

@@ -10,8 +10,6 @@ rust_edges <- function(arguments) .Call(wrap__rust_edges, arguments)
 
 rust_links <- function(arguments) .Call(wrap__rust_links, arguments)
 
-#' The slots of a sparse matrix of `cells` x all cells, with an entry for each neighbor of another
-#' type: its distance in `unit`s, or without a unit its weight.
 rust_foreign_neighbors <- function(arguments) .Call(wrap__rust_foreign_neighbors, arguments)
 
 rust_count_neighbors <- function(arguments) .Call(wrap__rust_count_neighbors, arguments)

@@ -49,8 +49,8 @@ experiment_assay <- function(x, assay, raw, call) {
     position <- max(position, 1, na.rm = TRUE)
     inform_smide("{.arg x} has no assay named {.val counts}; using {.val {labels[position]}}.", "assay")
   }
-  values <- in_memory(assays[[position]])
-  if (is.data.frame(values)) {
+  values <- assays[[position]]
+  if (is.data.frame(values) || is_bioconductor_table(values)) {
     values <- as.matrix(values)
   }
   names <- list(rownames(x), experiment_ids(x))

@@ -27,7 +27,7 @@ read_cells <- function(x, metadata = NULL, coords = NULL, sample = NULL, call = 
 
 # The cells with their counts. `x` is an object, or a matrix that `metadata` describes. With `raw = FALSE` any
 # values will do. Returns the fields of `read_cells()`, with `rows` counting in the object or in `metadata`, and
-#   counts              a dgCMatrix of genes by exactly these cells, which keep the order that they have in `x`
+#   counts              genes by exactly these cells, in the order of `x`: a dgCMatrix, or an array left on disk
 #   columns, n_columns  where the cells are in the matrix or assay, and how many it has
 #   is_control          for each gene, whether it is a negative control or a blank
 #   library_size        each cell's total over the other genes
@@ -40,17 +40,14 @@ read_tissue <- function(x, metadata = NULL, coords = NULL, sample = NULL, assay 
   if (is_container(x)) {
     source <- container_cells(x, metadata, call)
     found <- if (is_seurat(x)) seurat_assay(x, assay, raw, call) else experiment_assay(x, assay, raw, call)
-    counts <- as_counts(in_memory(found$values), "x", call)
+    counts <- open_counts(found$values, call)
   } else {
     found <- NULL
-    counts <- as_counts(in_memory(x), "x", call)
+    counts <- open_counts(x, call)
     source <- matrix_cells(counts, metadata, assay, call)
   }
   matched <- match_cells(counts, source$ids, "x", call)
   counts <- matched$counts
-  if (raw) {
-    check_raw_counts(counts, "x", call)
-  }
   rows <- order(matched$columns, na.last = NA)
   inform_unmatched(length(source$ids) - length(rows), ncol(counts) - length(rows))
 
@@ -59,7 +56,7 @@ read_tissue <- function(x, metadata = NULL, coords = NULL, sample = NULL, assay 
   tissue$n_columns <- ncol(counts)
   tissue$counts <- if (length(tissue$columns) < ncol(counts)) counts[, tissue$columns, drop = FALSE] else counts
   tissue$is_control <- is_control_probe(rownames(counts))
-  tissue$library_size <- as.vector(Matrix::crossprod(tissue$counts, as.double(!tissue$is_control)))
+  tissue$library_size <- checked_totals(tissue$counts, raw, call)
   tissue$assay <- found$assay
   tissue
 }
@@ -206,12 +203,28 @@ inform_unmatched <- function(n_without_counts, n_without_row) {
   }
 }
 
-# Arrays on disk are read as sparse matrices; anything else is for `as_counts()` to judge.
-in_memory <- function(values) {
-  if (inherits(values, c("DelayedMatrix", "IterableMatrix", "SparseMatrix"))) {
-    return(methods::as(values, "dgCMatrix"))
+# A checked dgCMatrix, or an array on disk of which nothing has been read yet.
+open_counts <- function(values, call) {
+  if (is_on_disk(values)) {
+    check_matrix_shape(values, "x", call)
+    return(values)
   }
-  if (is_bioconductor_table(values)) as.data.frame(values, optional = TRUE) else values
+  if (inherits(values, "SparseMatrix")) values <- methods::as(values, "dgCMatrix")
+  if (is_bioconductor_table(values)) values <- as.data.frame(values, optional = TRUE)
+  as_counts(values, "x", call)
+}
+
+# Each cell's total without the control probes, from the pass that also checks the values.
+checked_totals <- function(counts, raw, call) {
+  totals <- 0
+  add_block <- function(block) {
+    if (is_on_disk(counts)) check_finite_values(block, "x", call)
+    if (raw) check_raw_counts(block, "x", call)
+    totals <<- totals + as.vector(Matrix::crossprod(block, as.double(!is_control_probe(rownames(block)))))
+    NULL
+  }
+  if (is_on_disk(counts)) lapply_gene_blocks(counts, add_block) else add_block(counts)
+  totals
 }
 
 check_assay_name <- function(assay, assays, call) {

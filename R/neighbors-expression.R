@@ -89,7 +89,9 @@ nblist_plan <- function(type, reference, matrices, call = caller_env()) {
   check_type_count(type, call = call)
   reference <- check_among(reference, c(levels(type), "all"), "cell type", "ref_celltype", call)
   keys <- c("allct", "otherct", type_keys(levels(type)))
-  matrices <- check_among(matrices %||% keys, c(keys, levels(type)), "cell type", "nb_celltypes_to_individually_calc", call)
+  matrices <- check_among(
+    matrices %||% keys, c(keys, levels(type)), "cell type", "nb_celltypes_to_individually_calc", call
+  )
   list(
     reference = if ("all" %in% reference) levels(type) else unique(reference),
     matrices = keys[keys %in% matrices | c(FALSE, FALSE, levels(type) %in% matrices)]
@@ -197,7 +199,9 @@ differ <- function(type, other) {
 
 inform_absent <- function(n_absent) {
   if (n_absent > 0) {
-    inform_smide("{n_absent} cell{?s} {?is/are} not in the expression matrix, so {?its/their} expression is left out.", "cells")
+    inform_smide(
+      "{n_absent} cell{?s} {?is/are} not in the expression matrix, so {?its/their} expression is left out.", "cells"
+    )
   }
 }
 
@@ -243,9 +247,11 @@ check_stored_matrices <- function(matrices, arg, call = caller_env()) {
 
 #' @export
 print.neighborexpr <- function(x, ...) {
-  size <- dim(x$neighbor_expr_byct[[1]])
   writeLines(c(
-    cli::format_inline("Neighbor expression of {size[1]} gene{?s} around {size[2]} cell{?s} of {.val {x$ref_celltype}}"),
+    cli::format_inline(
+      "Neighbor expression of {nrow(x$neighbor_expr_byct[[1]])} gene{?s} ",
+      "around {ncol(x$neighbor_expr_byct[[1]])} cell{?s} of {.val {x$ref_celltype}}"
+    ),
     cli::format_inline("Matrices: {names(x$neighbor_expr_byct)}")
   ))
   invisible(x)

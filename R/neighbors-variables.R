@@ -1,7 +1,7 @@
 # The special variables of `smi_de()`'s formula, from a `prede` or an `nblist`, whether made here or by hand.
 
 # A named list with a function per variable, so that nothing is built unless the formula uses it. Each takes the
-# `design` and `offset` of the other predictors and returns a covariate, or for `<type>_cellcount` a vector.
+# model's `design`, `offset` and `family` and returns a covariate, or for `<type>_cellcount` a vector.
 # `ids` are the modeled cells. The other arguments are the `neighbor_expr_*` settings of `smi_de()`.
 neighbor_variables <- function(counts, ids, pre_de_obj, neighborhood_counts, weight = "weight", weight_named = FALSE,
                                aggregation = "sum", normalize = TRUE, scale_factors = NULL, call = caller_env(),
@@ -95,13 +95,16 @@ edge_variables <- function(counts, ids, pre_de_obj, settings, call) {
   labels <- stats::setNames(types$labels, type_keys(types$labels))
   c(
     list(otherct_expr = function(...) lag(links$foreign), allct_expr = function(...) lag(TRUE)),
-    list(leakage = function(design, offset = NULL) {
+    list(leakage = function(design, offset, family) {
       distance <- link_weights(links, edges, "distance", "leakage", call)
-      leakage_from_links(c(links, list(distance = distance)), edge_spacing(edges), scale, design, offset)
+      # A Gaussian model's offset is no log library size.
+      if (family == "gaussian") offset <- 0
+      leakage_from_links(c(links, list(distance = distance)), edge_spacing(edges), scale, design, offset, family)
     }),
     variables_for(labels, "_expr", function(label) lag(links$type == label)),
     variables_for(labels, "_cellcount", function(label) {
-      sum_by_cell(weights(if (settings$weight_named) settings$weight) * (links$type %in% label), links$cell, length(ids))
+      weight <- weights(if (settings$weight_named) settings$weight)
+      sum_by_cell(weight * (links$type %in% label), links$cell, length(ids))
     })
   )
 }
@@ -166,7 +169,9 @@ edge_spacing <- function(edges) {
   for (limit in longest * c(1 / 3, 1)) {
     rows <- which(distance > 0 & distance <= limit)
     rows <- rows[order(distance[rows], decreasing = TRUE)]
-    nearest <- lapply(ends, function(end) replace(rep(Inf, length(ids)), data.table::chmatch(end[rows], ids), distance[rows]))
+    nearest <- lapply(ends, function(end) {
+      replace(rep(Inf, length(ids)), data.table::chmatch(end[rows], ids), distance[rows])
+    })
     spacing <- stats::median(do.call(pmin, nearest))
     if (is.finite(spacing)) {
       return(spacing)
@@ -177,7 +182,6 @@ edge_spacing <- function(edges) {
 
 # The multiplier of each column of the counts.
 neighbor_scale <- function(counts, settings, call) {
-  arg <- "neighbor_expr_totalcount_scalefactor"
   check_flag(settings$normalize, "neighbor_expr_totalcount_normalize", call = call)
   factors <- settings$scale_factors
   if (!settings$normalize) {
@@ -192,7 +196,8 @@ neighbor_scale <- function(counts, settings, call) {
   empty <- diff(counts@p) == 0
   if (!is.numeric(factors) || length(factors) != ncol(counts) || !all(empty | (is.finite(factors) & factors >= 0))) {
     abort_smide(
-      "{.arg {arg}} must have a finite multiplier of at least 0 for each column of {.arg assay_matrix}, named by id.",
+      "{.arg neighbor_expr_totalcount_scalefactor} must have a finite multiplier of at least 0 for each column of
+       {.arg assay_matrix}, named by id.",
       "argument",
       call = call
     )

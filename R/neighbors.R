@@ -11,7 +11,9 @@ radius_search <- function(coords, sample, radius, arg, call = caller_env(), limi
   if (anyDuplicated(sample) == 0) {
     limits[1] <- 0
   }
-  list(coords = coords, sample = as.integer(sample), radius = as.double(radius), limits = limits, arg = arg, call = call)
+  list(
+    coords = coords, sample = as.integer(sample), radius = as.double(radius), limits = limits, arg = arg, call = call
+  )
 }
 
 abort_radius <- function(search, too_few, too_many, threads) {

@@ -53,7 +53,9 @@ overlap_ratio_metric <- function(assay_matrix, metadata, adjacency_matrix = NULL
 
   if (is.null(adjacency_matrix)) {
     if (is.null(sdimx_col) || is.null(sdimy_col) || is.null(radius)) {
-      abort_smide("Give {.arg sdimx_col}, {.arg sdimy_col} and {.arg radius}, or an {.arg adjacency_matrix}.", "argument")
+      abort_smide(
+        "Give {.arg sdimx_col}, {.arg sdimy_col} and {.arg radius}, or an {.arg adjacency_matrix}.", "argument"
+      )
     }
     coords <- cell_coordinates(metadata, list(sdimx_col, sdimy_col), c("sdimx_col", "sdimy_col"))
     sample <- cell_samples(metadata, split_neighbors_by_colname, coords, TRUE, "split_neighbors_by_colname")

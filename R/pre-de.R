@@ -83,12 +83,13 @@ pre_de <- function(adjacencies_only = TRUE, metadata, ref_celltype, cell_type_me
 #' @export
 print.prede <- function(x, ...) {
   search <- attr(x, "search")
-  edges <- x[["cell_adjacency_dt"]]
   writeLines(c(
     if (!is.null(search)) {
-      cli::format_inline("Neighbors within {search$radius} of {search$n_cells} cell{?s} in {search$n_samples} sample{?s}")
+      cli::format_inline(
+        "Neighbors within {search$radius} of {search$n_cells} cell{?s} in {search$n_samples} sample{?s}"
+      )
     },
-    cli::format_inline("$cell_adjacency_dt: {NROW(edges)} row{?s} of {toString(names(edges))}"),
+    cli::format_inline("$cell_adjacency_dt: {NROW(x$cell_adjacency_dt)} row{?s} of {names(x$cell_adjacency_dt)}"),
     if (is.null(x[["nblist"]])) "$nblist: NULL" else "$nblist:"
   ))
   if (!is.null(x[["nblist"]])) {

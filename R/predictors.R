@@ -121,7 +121,9 @@ chosen_cells <- function(cells, choice, column, arg, call = caller_env()) {
     return(choice[cells$rows] %in% TRUE)
   }
   if (is.logical(choice) && length(choice) > 1) {
-    abort_smide("{.arg {arg}} has {length(choice)} flags, but {.arg x} has {cells$n_rows} cells.", "argument", call = call)
+    abort_smide("{.arg {arg}} has {length(choice)} flags, but {.arg x} has {cells$n_rows} cells.", "argument",
+      call = call
+    )
   }
   values <- cell_column(cells$table, column, "cell_type", call)
   labels <- as_labels(values)

@@ -98,9 +98,7 @@ build_group <- function(plan, tissue, cells, threads, call) {
     return(list(status = "constant_predictor"))
   }
   own <- varying_terms(plan$parsed, is_constant)
-  specials <- function(rows) {
-    neighbor_builders(tissue, cells[rows], plan$family, plan$names$leakage, plan$scale, threads)
-  }
+  specials <- function(rows) neighbor_builders(tissue, cells[rows], plan$names$leakage, plan$scale, threads)
   # The fixed effects can leave a sample term no degrees of freedom; the next choice then does without it.
   failure <- NULL
   for (choice in sample_terms(plan, table, reported)) {
@@ -203,13 +201,9 @@ sample_terms <- function(plan, table, reported) {
 }
 
 # The neighbor variables of `cells`, as `build_model()` asks for them. `scale` is from `library_scale()`.
-neighbor_builders <- function(tissue, cells, family, leakage_name, scale, threads) {
-  leakage <- function(design, offset) {
-    covariate <- leakage_covariate(tissue, cells, scale, design, threads)
-    covariate$log_link <- family != "gaussian"
-    covariate
-  }
-  lag <- function(design, offset) lag_covariate(tissue, cells, scale, threads)
+neighbor_builders <- function(tissue, cells, leakage_name, scale, threads) {
+  leakage <- function(design, offset, family) leakage_covariate(tissue, cells, scale, design, family, threads)
+  lag <- function(...) lag_covariate(tissue, cells, scale, threads)
   stats::setNames(list(leakage, lag), c(leakage_name, "otherct_expr"))
 }
 

@@ -10,9 +10,9 @@ refit_genes <- function(fit, one, targets, neighbors = TRUE, spatial = TRUE, kee
   if (neighbors) {
     name <- c(setdiff(names(one$covariates), "otherct_expr"), "leakage")[1]
     scale <- library_scale(fit$tissue$library_size)
-    builders <- neighbor_builders(fit$tissue, one$cells, model$family, name, scale, threads)[names(one$covariates)]
-    design <- design_matrix(model)
-    covariates <- Map(function(build, rank) replace(build(design), "rank", rank), builders, one$covariates)
+    builders <- neighbor_builders(fit$tissue, one$cells, name, scale, threads)[names(one$covariates)]
+    covariates <- lapply(builders, function(build) build(design_matrix(model), model$offset, model$family))
+    covariates <- Map(replace, covariates, "rank", one$covariates)
   } else {
     model <- without_gene_columns(model)
   }

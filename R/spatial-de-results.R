@@ -128,13 +128,11 @@ print.smide_spatial_de <- function(x, ...) {
 }
 
 headline <- function(summary) {
-  groups <- summary$cell_types
+  types <- unique(summary$cell_types$cell_type[summary$cell_types$status == "tested"])
+  sizes <- list(n_genes = summary$settings$n_genes, n_types = length(types))
   paste(
     "<spatial_de>", summary$settings$formula,
-    cli::pluralize(
-      "on {summary$settings$n_genes} gene{?s} in {length(unique(groups$cell_type[groups$status == 'tested']))} ",
-      "cell type{?s}"
-    )
+    cli::pluralize("on {n_genes} gene{?s} in {n_types} cell type{?s}", .envir = list2env(sizes))
   )
 }
 

@@ -192,7 +192,7 @@ fit_models <- function(models, tissue, genes, filtered, runner, call) {
   shared <- lapply(models, function(one) {
     c(one[c("model", "cells", "response_scale")], list(skipped = targets[which(filtered[, one$labels$cell_type])]))
   })
-  blocks <- run_blocks(tissue$counts, genes, fit_block, shared, runner, call)
+  blocks <- run_blocks(tissue$counts, genes, fit_models_block, shared, runner, call)
   models <- Map(function(one, index) {
     fit <- bind_model_fits(lapply(blocks, `[[`, index))
     fit <- subset_model_fit(fit, match(targets, fit$targets))
@@ -209,14 +209,15 @@ fit_models <- function(models, tissue, genes, filtered, runner, call) {
 }
 
 # The job for `run_blocks()`: every model on one block of genes. The caller has the models, so they are not returned.
-fit_block <- function(counts, rows, shared, threads, advance) {
-  sizes <- vapply(shared, function(one) length(one$cells), 0)
-  Map(function(one, share) {
-    genes <- rows[!rownames(counts)[rows] %in% one$skipped]
-    fit <- fit_model(one$model, counts, one$cells, genes, one$response_scale, keep_field = FALSE, threads = threads)
-    advance(share)
+fit_models_block <- function(counts, rows, shared, threads, advance) {
+  genes <- lapply(shared, function(one) rows[!rownames(counts)[rows] %in% one$skipped])
+  work <- (1 + lengths(genes)) * vapply(shared, function(one) length(one$cells), 0)
+  Map(function(one, genes, own_work, work_before) {
+    report <- function(share) advance((work_before + share * own_work) / sum(work))
+    fit <- fit_model(one$model, counts, one$cells, genes, one$response_scale, FALSE, threads, report, call = NULL)
+    report(1)
     fit[names(fit) != "model"]
-  }, shared, cumsum(sizes) / sum(sizes))
+  }, shared, genes, work, cumsum(work) - work)
 }
 
 #' @export

@@ -45,7 +45,9 @@ search <- function() {
     "overlap_ratio_metric(), 1,000 genes, 10% filled" = cpu_seconds(find_ratios(counts, cells), 5)
   )
   print_table(
-    data.frame(Call = names(seconds), "CPU seconds" = seconds, "Against frNN" = seconds[1] / seconds, check.names = FALSE),
+    data.frame(
+      Call = names(seconds), "CPU seconds" = seconds, "Against frNN" = seconds[1] / seconds, check.names = FALSE
+    ),
     "Neighbors of the 112,846 colon cells within 0.05 mm"
   )
 }
@@ -85,7 +87,7 @@ covariates <- function() {
     data.frame(
       "Cells with counts" = density, otherct_expr = milliseconds(lag),
       "RankNorm(otherct_expr)" = milliseconds(replace(lag, "rank", TRUE)),
-      leakage = milliseconds(variables$leakage(design, log(cells$total_counts[modeled]))),
+      leakage = milliseconds(variables$leakage(design, log(cells$total_counts[modeled]), "nbinom2")),
       check.names = FALSE
     )
   })

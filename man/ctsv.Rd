@@ -17,7 +17,8 @@ ctsv(
   assay = NULL,
   threads = NULL,
   BPPARAM = NULL,
-  verbose = interactive()
+  verbose = interactive(),
+  checkpoint = NULL
 )
 }
 \arguments{
@@ -52,11 +53,13 @@ such as \code{slide} or \code{sample_id}. \code{FALSE} treats all spots as one s
 
 \item{assay}{The assay with the raw counts, if it is not the usual one.}
 
-\item{threads}{The number of threads. The default is every core that R may use. Results do not depend on it.}
+\item{threads}{The number of threads. The default is every core that R may use, or one per worker of \code{BPPARAM}.}
 
-\item{BPPARAM}{A BiocParallel parameter object. Its number of workers replaces \code{threads}.}
+\item{BPPARAM}{A BiocParallel parameter object, whose workers share the blocks of genes.}
 
 \item{verbose}{Whether to show a progress bar.}
+
+\item{checkpoint}{A folder in which finished blocks are saved, and from which the same call resumes.}
 }
 \value{
 A data frame of class \code{smide_ctsv}, with a row for each gene and cell type:\tabular{ll}{
@@ -104,6 +107,26 @@ small p-value then means that the gene varies in at least one sample.
 The model takes the proportions as known. Where they are wrong in a way that varies in space, a gene's pattern
 may be put down to the wrong type.
 }
+\section{Large data}{
+
+Genes are fitted in blocks. A DelayedArray, such as an HDF5 assay, is read one block at a time and never whole.
+Results do not depend on where the counts are, on \code{threads} or on \code{BPPARAM}.
+
+With \code{BPPARAM}, each worker is sent its block and the shared geometry. For Slurm, with a batchtools template that
+suits your site and smiDE installed on the nodes:
+
+\if{html}{\out{<div class="sourceCode r">}}\preformatted{slurm <- BiocParallel::BatchtoolsParam(
+  workers = 50, cluster = "slurm", template = "slurm.tmpl",
+  resources = list(ncpus = 4, memory = 4000, walltime = 7200)
+)
+fit <- spatial_de(x, ~niche, BPPARAM = slurm, threads = 4, checkpoint = "niche-blocks")
+}\if{html}{\out{</div>}}
+
+With \code{checkpoint}, each block is saved as it ends, by the process that fitted it, so workers must see the folder.
+After an interrupt, a killed job or a full disk, the same call fits only the blocks that are missing or damaged. A
+call with other data or options stops, and leaves the folder as it is.
+}
+
 \examples{
 spots <- simulate_spots(n_genes = 100)
 result <- ctsv(spots$counts, spots$proportions, coords = spots$cells)

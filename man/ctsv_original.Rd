@@ -16,7 +16,7 @@ svGene(Q_val, thre.alpha = 0.05)
 
 \item{num_core}{The number of threads.}
 
-\item{BPPARAM}{A BiocParallel parameter object. Its number of workers replaces \code{threads}.}
+\item{BPPARAM}{A BiocParallel parameter object, whose workers share the blocks of genes.}
 
 \item{adjust_mixing}{Whether to allow for the fact that the counts of a spot's types add up. Without this, as in
 the paper, a marker gene is called variable wherever the proportions vary in space.}

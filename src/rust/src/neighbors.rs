@@ -101,8 +101,8 @@ fn rust_links(arguments: List) -> List {
     })
 }
 
-/// The slots of a sparse matrix of `cells` x all cells, with an entry for each neighbor of another
-/// type: its distance in `unit`s, or without a unit its weight.
+// The slots of a sparse matrix of `cells` x all cells, with an entry for each neighbor of another
+// type: its distance in `unit`s, or without a unit its weight.
 #[extendr]
 fn rust_foreign_neighbors(arguments: List) -> List {
     respond(arguments, |a| {

@@ -1,0 +1,40 @@
+# Receivers and senders at random, a tenth of the senders bright, and a leak of 20% up to `reach`.
+leaky_tissue <- function(reach, n_genes = 5) {
+  withr::local_seed(5)
+  n <- 2500
+  cells <- data.frame(cell_ID = seq_len(n), x = runif(n, 0, 100), y = runif(n, 0, 100), total = 100)
+  cells$cell_type <- sample(c("own", "dim", "bright"), n, TRUE, c(0.5, 0.45, 0.05))
+  is_own <- cells$cell_type == "own"
+  cells$niche <- distance_to(cells, "bright") < 3
+  counts <- matrix(rpois(n * n_genes, c(own = 2, dim = 0.5, bright = 40)[cells$cell_type]), n)
+  leak <- 0.2 * (as.matrix(dist(cells[c("x", "y")]))[is_own, !is_own] < reach) %*% counts[!is_own, ]
+  counts[is_own, ] <- counts[is_own, ] + rpois(length(leak), leak)
+  list(counts = `dimnames<-`(t(counts), list(seq_len(n_genes), cells$cell_ID)), cells = cells, leak = leak)
+}
+
+leaky_fit <- function(tissue, ...) {
+  de_fit(tissue, cell_types = "own", spatial = "none", max_overlap_ratio = Inf, library_size = "total", ...)
+}
+
+test_that("the leakage covariate recovers the size of a leak", {
+  tissue <- leaky_tissue(reach = 1.5)
+  fit <- leaky_fit(tissue)
+  refit <- refit_genes(fit, fit$models[[1]], fit$targets, keep = TRUE)
+  truth <- log1p(tissue$leak / 2)
+  expect_gt(cor(c(refit$covariates$leakage), c(truth)), 0.95)
+  expect_equal(colMeans(refit$covariates$leakage), colMeans(truth), tolerance = 0.2)
+  expect_lt(max(abs(as.data.frame(fit)$statistic)), 3.5)
+  expect_gt(min(as.data.frame(leaky_fit(tissue, adjust_neighbors = FALSE))$statistic), 8)
+})
+
+test_that("without a leak, a niche near bright cells gets an unbiased test", {
+  z <- as.data.frame(leaky_fit(leaky_tissue(reach = 0, n_genes = 150)))$statistic
+  expect_lt(abs(mean(z)), 3 / sqrt(150))
+  expect_equal(sd(z), 1, tolerance = 0.2)
+})
+
+test_that("with one cell type there is nothing to adjust for", {
+  tissue <- de_tissue()
+  tissue$cells$cell_type <- "only"
+  expect_equal(de_table(tissue, spatial = "none"), de_table(tissue, spatial = "none", adjust_neighbors = FALSE))
+})
