@@ -32,7 +32,13 @@ read_genes <- function(counts, genes) {
   names <- rownames(counts)[genes]
   dimnames(counts) <- list(NULL, NULL)
   block <- counts[genes, , drop = FALSE]
-  if (is_on_disk(block)) block <- methods::as(block, "dgCMatrix")
+  if (inherits(block, "DelayedMatrix") && !DelayedArray::is_sparse(block)) {
+    # DelayedArray's own coercion of a dense array turns NA into 0.
+    grid <- DelayedArray::colAutoGrid(block)
+    block <- bind_cell_blocks(DelayedArray::blockApply(block, as_sparse, grid = grid, BPPARAM = NULL))
+  } else if (is_on_disk(block)) {
+    block <- methods::as(block, "dgCMatrix")
+  }
   block@Dimnames <- list(names, NULL)
   block
 }

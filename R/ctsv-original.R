@@ -8,7 +8,7 @@
 #'
 #' @param spe A SpatialExperiment whose first assay holds raw counts.
 #' @param W A matrix of spots by cell types with the types' proportions.
-#' @param num_core The number of threads.
+#' @param num_core The number of threads, unless `BPPARAM` is given.
 #' @param Q_val The matrix `qval` that `CTSV()` returned.
 #' @param thre.alpha The false discovery rate: q-values below it are marked.
 #' @inheritParams ctsv

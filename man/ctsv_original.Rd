@@ -14,7 +14,7 @@ svGene(Q_val, thre.alpha = 0.05)
 
 \item{W}{A matrix of spots by cell types with the types' proportions.}
 
-\item{num_core}{The number of threads.}
+\item{num_core}{The number of threads, unless \code{BPPARAM} is given.}
 
 \item{BPPARAM}{A BiocParallel parameter object, whose workers share the blocks of genes.}
 

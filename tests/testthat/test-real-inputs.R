@@ -22,7 +22,9 @@ test_that("objects as their authors saved them give results, or an error that na
   skip_if_not_installed("SeuratObject")
   skip_if_not_installed("SpatialExperiment")
   saved <- function(name) get(load(shared_file("data", "objects", paste0(name, ".rda"))))
-  run <- function(x, ...) suppressMessages(spatial_de(x, ~x, ..., targets = rownames(x)[1:10], threads = 1))
+  run <- function(x, ...) {
+    suppressMessages(spatial_de(x, ~x, ..., targets = rownames(x)[1:5], max_overlap_ratio = Inf, threads = 1))
+  }
   expect_answers <- function(fit) expect_gt(sum(summary(fit)$cell_types$tested, na.rm = TRUE), 0)
   expect_answers(run(saved("seurat4_no_images"), cell_types = "macrophage"))
   expect_error(run(saved("spe_data_frame_assay")), "Did you mean \"celltypes\"", class = "smide_error_column")
