@@ -137,7 +137,7 @@ as_ids <- function(x) {
 # From `column`, or else from row names that are not mere row numbers.
 cell_ids <- function(metadata, column, arg, call = caller_env()) {
   check_string(column, arg, call = call)
-  if (!column %in% names(metadata) && is.character(attr(metadata, "row.names"))) {
+  if (!column %in% names(metadata) && has_row_ids(metadata)) {
     return(rownames(metadata))
   }
   ids <- as_ids(cell_column(metadata, column, arg, call))
@@ -160,6 +160,21 @@ cell_ids <- function(metadata, column, arg, call = caller_env()) {
     )
   }
   ids
+}
+
+# Whole numbers as row names may be ids, or just what sorting and subsetting left behind. They count only if no
+# column could hold the ids instead.
+has_row_ids <- function(table) {
+  is.character(attr(table, "row.names")) || (.row_names_info(table) > 0 && length(id_columns(table)) == 0)
+}
+
+# The columns that could name the cells: distinct text, or distinct numbers under a name such as `cell_id`.
+id_columns <- function(table) {
+  named_like_ids <- grepl("(^|[^a-z]|cell|entity)id$|^(cell|barcode|v1)$", names(table), TRUE, useBytes = TRUE)
+  could_be <- function(values, by_name) {
+    (is.character(values) || is.factor(values) || (by_name && is.numeric(values))) && !anyDuplicated(values)
+  }
+  names(table)[vapply(seq_along(table), function(k) could_be(table[[k]], named_like_ids[k]), TRUE)]
 }
 
 # The counts as genes by cells, and the column of each id (NA if it has none).
@@ -213,7 +228,7 @@ coordinate_column <- function(metadata, column, arg, call) {
   values <- cell_column(metadata, column, arg, call)
   if (!is.numeric(values)) {
     text <- as.character(values)
-    text <- text[!is.na(text) & is.na(suppressWarnings(as.numeric(text)))]
+    text <- text[!is.na(text) & is.na(spelled_numbers(text))]
     abort_smide(
       c(
         "The coordinates in column {.val {column}} must be numbers, not {.cls {class(values)[1]}}.",
@@ -241,7 +256,7 @@ coordinate_column <- function(metadata, column, arg, call) {
 
 # Returns `values`, with a warning if two labels differ only in letter case or surrounding spaces.
 cell_labels <- function(values, arg, call = caller_env()) {
-  labels <- as.character(unique(values))
+  labels <- enc2utf8(as.character(unique(values)))
   labels <- labels[!is.na(labels) & validEnc(labels)]
   plain <- tolower(trimws(labels, whitespace = "[\\h\\v]"))
   repeated <- anyDuplicated(plain)
@@ -257,11 +272,24 @@ cell_labels <- function(values, arg, call = caller_env()) {
   invisible(values)
 }
 
-# A factor of the labels that occur, in an order that depends on neither the cells' order nor the locale. An empty
-# string, which is what readers of text files leave for a missing label, is NA.
+# Text sorts by its UTF-8 bytes, whatever the locale and however a reader left its encoding.
+order_labels <- function(values) order(if (is.character(values)) enc2utf8(values) else values, method = "radix")
+
+sort_labels <- function(values) values[order_labels(values)]
+
+# A reader of text files leaves an empty string where a label is missing, and `addNA()` makes NA a level.
+is_blank <- function(values) {
+  if (is.factor(values)) values <- levels(values)[values]
+  is.na(values) | if (is.character(values)) !nzchar(values) else FALSE
+}
+
+# The numbers that text spells, or NA.
+spelled_numbers <- function(text) suppressWarnings(as.numeric(enc2utf8(text)))
+
+# A factor of the labels that occur, in an order that depends on neither the cells' order nor the locale.
 as_labels <- function(values) {
-  levels <- sort(unique(values), method = "radix")
-  levels <- levels[nzchar(as.character(levels))]
+  levels <- sort_labels(unique(values))
+  levels <- levels[!is_blank(levels)]
   structure(match(values, levels), levels = make.unique(as_ids(levels)), class = "factor")
 }
 

@@ -78,4 +78,12 @@ check_columns <- function(table, columns, arg, table_arg = "metadata", call = ca
       call = call
     )
   }
+  repeated <- intersect(columns, names(table)[duplicated(names(table))])
+  if (length(repeated) > 0) {
+    abort_smide(
+      c("{.arg {table_arg}} has more than one column named {.val {repeated[1]}}.", i = "Rename or remove the others."),
+      "column",
+      call = call
+    )
+  }
 }

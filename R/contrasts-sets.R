@@ -174,7 +174,7 @@ mean_labels <- function(fit, means, rows, predictors, prefix = FALSE, digits = 4
         outer(codes - 1, number_summary(fit, predictor, "sd"))
       return(paste0(predictor, separator, signif(values, digits)))
     }
-    if (prefix && !anyNA(suppressWarnings(as.numeric(levels)))) levels <- paste0(predictor, levels)
+    if (prefix && !anyNA(spelled_numbers(levels))) levels <- paste0(predictor, levels)
     levels[codes]
   })
   do.call(paste, labels)

@@ -147,6 +147,7 @@ covariate_columns <- function(values, name, call) {
     return(matrix(as.double(values), NROW(values)))
   }
   labels <- as_labels(values)
+  check_numbers_as_text(levels(labels), is.character(values), name, call)
   cell_labels(levels(labels), name, call)
   if (nlevels(labels) > max_covariate_columns) {
     abort_smide(

@@ -160,7 +160,7 @@ plain_table <- function(table, arg, call) {
 }
 
 # The ids of a table's rows, and the column that holds them. They are the first of these that has one of the
-# `known` names: a `cell_ID` column, the row names, another column of distinct text. If none has, they are the
+# `known` names: a `cell_ID` column, the row names, one of the `id_columns()`. If none has, they are the
 # first of the two that exists. NULL means that the rows are unnamed.
 table_ids <- function(table, known, call) {
   is_known <- function(values) !all(is.na(match_ids(as_ids(values), known)))
@@ -168,15 +168,17 @@ table_ids <- function(table, known, call) {
   if (has_column && is_known(table[["cell_ID"]])) {
     return(list(ids = cell_ids(table, "cell_ID", "metadata", call), column = "cell_ID"))
   }
-  # Whole numbers that are not 1, 2, ... may be ids, or just what subsetting left behind.
   has_names <- is.character(attr(table, "row.names"))
-  if ((has_names && is_known(rownames(table))) || all(rownames(table) %in% known)) {
+  if (has_names && is_known(rownames(table))) {
     return(list(ids = rownames(table)))
   }
-  is_id <- function(values) (is.character(values) || is.factor(values)) && !anyDuplicated(values) && is_known(values)
-  column <- names(table)[Position(is_id, table)]
-  if (!is.na(column)) {
+  column <- Find(function(name) is_known(table[[name]]), id_columns(table))
+  if (!is.null(column)) {
     return(list(ids = as_ids(table[[column]]), column = column))
+  }
+  # Whole numbers as row names come last, since they may be just what sorting and subsetting left behind.
+  if (all(rownames(table) %in% known)) {
+    return(list(ids = rownames(table)))
   }
   if (has_column || has_names) {
     list(ids = cell_ids(table, "cell_ID", "metadata", call), column = if (has_column) "cell_ID")

@@ -41,17 +41,13 @@ model_frame <- function(parsed, cells, specials, call) {
 }
 
 model_column <- function(cells, name, call) {
+  check_columns(cells, name, "formula", call = call)
   column <- cells[[name]]
-  if (sum(names(cells) == name) > 1) {
-    abort_smide("{.arg metadata} has more than one column named {.val {name}}.", "column", call = call)
-  }
   if (!is.atomic(column) || NCOL(column) != 1 || is.complex(column)) {
     abort_smide("Column {.val {name}} must hold one number or label per cell.", "column", call = call)
   }
   if (is.factor(column) || is.character(column)) {
-    # A reader of text files leaves an empty string where a label is missing.
-    column[which(column == "")] <- NA
-    return(column)
+    return(if (is.factor(column)) factor(column, exclude = c(NA, "")) else replace(column, is_blank(column), NA))
   }
   if (is.logical(column)) as.vector(column) else as.numeric(column)
 }
@@ -159,8 +155,9 @@ as_model_factor <- function(x) {
   } else {
     x <- as.vector(x)
     levels <- unique(x)
-    folded <- if (is.character(x)) chartr("A-Z", "a-z", enc2utf8(levels)) else levels
-    levels <- levels[order(folded, levels, decreasing = c(FALSE, TRUE), method = "radix")]
+    keys <- if (is.character(x)) enc2utf8(levels) else levels
+    folded <- if (is.character(x)) chartr("A-Z", "a-z", keys) else keys
+    levels <- levels[order(folded, keys, decreasing = c(FALSE, TRUE), method = "radix")]
     codes <- match(x, levels)
   }
   structure(codes, levels = make.unique(as_ids(levels)), class = "factor", contrasts = "contr.treatment")
@@ -171,7 +168,7 @@ as_predictor <- function(value, name, call) {
   if (!is.numeric(value)) {
     was_text <- is.character(value)
     value <- as_model_factor(value)
-    if (was_text) check_numbers_as_text(levels(value), name, call)
+    check_numbers_as_text(levels(value), was_text, name, call)
     cell_labels(levels(value), name, call)
   }
   check_varies(value, name, call)
@@ -192,18 +189,22 @@ check_varies <- function(value, name, call) {
   }
 }
 
-check_numbers_as_text <- function(levels, name, call) {
-  numbers <- suppressWarnings(as.numeric(sub(",", ".", levels, fixed = TRUE)))
-  if (length(levels) <= 12 || mean(is.na(numbers)) > 0.2) {
+# Many labels that spell numbers are usually a column of numbers that was misread. Fractions in text are refused;
+# a factor was more likely made on purpose, so only its fractions get a warning.
+check_numbers_as_text <- function(levels, was_text, name, call) {
+  numbers <- spelled_numbers(chartr(",", ".", enc2utf8(levels)))
+  has_fractions <- any(numbers != round(numbers), na.rm = TRUE)
+  if (length(levels) <= 12 || mean(is.na(numbers)) > 0.2 || !(was_text || has_fractions)) {
     return()
   }
   stray <- utils::head(levels[is.na(numbers)], 3)
   text <- c(
-    "{.var {name}} is text, but its {length(levels)} different values look like numbers.",
+    "{.var {name}} is taken as labels, but its {length(levels)} different values look like numbers.",
     x = if (length(stray) > 0) "It also holds {.val {stray}}.",
-    i = "Use {.fn as.numeric} for a continuous predictor, or {.fn factor} for one effect per value."
+    i = "Use {.code as.numeric(as.character())} for a continuous predictor.",
+    i = if (was_text) "Use {.fn factor} for one effect per value."
   )
-  if (any(numbers != round(numbers), na.rm = TRUE)) {
+  if (was_text && has_fractions) {
     abort_smide(text, "column", call = call)
   }
   warn_smide(text, "column")

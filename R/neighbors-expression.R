@@ -2,7 +2,7 @@
 
 # How a cell type is written in variable names, without colliding with another or with the two totals.
 type_keys <- function(types) {
-  make.unique(c("allct", "otherct", gsub("[ -]", "_", types)), sep = "_")[-(1:2)]
+  make.unique(c("allct", "otherct", gsub("[ -]", "_", enc2utf8(types))), sep = "_")[-(1:2)]
 }
 
 #' Expression in the neighbors of one cell type
@@ -52,7 +52,7 @@ measure_neighbor_expression_by_celltype <- function(assay_matrix, metadata, cell
     check_edge_table(cell_adjacencies, "cell_adjacencies")
     edge_adjacency(cell_adjacencies, ids, weight_colname, TRUE, aggregation)
   } else {
-    weights <- adjacency_among(Wmat, sort(ids, method = "radix"), "Wmat")
+    weights <- adjacency_among(Wmat, sort_labels(ids), "Wmat")
     list(weights = weights, counted = weights)
   }
   nblist <- new_nblist(expression, 1, ids, type, adjacency, plan)
@@ -102,7 +102,7 @@ nblist_plan <- function(type, reference, matrices, call = caller_env()) {
 # what is `counted` per type, which is the raw weights if `count_weights` and otherwise heads.
 edge_adjacency <- function(edges, ids, weight, count_weights, aggregation, call = caller_env()) {
   check_string(aggregation, "aggregation", call = call)
-  ids <- sort(ids, method = "radix")
+  ids <- sort_labels(ids)
   links <- edge_links(edges, ids)
   check_listed(links$listed, ids, call)
   weights <- link_weights(links, edges, weight, "weight_colname", call)
@@ -161,7 +161,7 @@ adjacency_among <- function(adjacency, ids, arg, call = caller_env()) {
 new_nblist <- function(expression, scale, ids, type, adjacency, plan) {
   counts <- expression$counts
   inform_absent(sum(is.na(expression$columns)))
-  sorted <- order(ids, method = "radix")
+  sorted <- order_labels(ids)
   reference <- which(type %in% plan$reference)
   links <- Matrix::mat2triplet(adjacency$weights[, match(reference, sorted), drop = FALSE])
   neighbor <- sorted[links$i]

@@ -122,7 +122,7 @@ neighbor_pairs <- function(adjacency, ids, group, call = caller_env()) {
 
 overlap_table <- function(means, labels) {
   genes <- rownames(means$own)
-  rows <- order(genes, method = "radix")
+  rows <- order_labels(genes)
   stack <- function(values) as.vector(values[rows, ])
   data.table::setDT(c(
     list(

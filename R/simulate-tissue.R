@@ -117,8 +117,8 @@ complete_cells <- function(cells, cell_types, niches, niche_size) {
 }
 
 simulate_genes <- function(cells, genes, options) {
-  type <- labels_in_order(cells$cell_type)
-  niche <- labels_in_order(cells$niche)
+  type <- as_labels(cells$cell_type)
+  niche <- as_labels(cells$niche)
   plan <- plan_genes(genes, levels(type), levels(niche), options)
   group <- as.integer(type) + nlevels(type) * (as.integer(niche) - 1L)
   samples <- split_cells(nrow(cells), match(cells$sample, unique(cells$sample)))
@@ -132,11 +132,6 @@ simulate_genes <- function(cells, genes, options) {
   counts@Dimnames <- list(genes, cells$cell_ID)
   cells$total_counts <- cells[["total_counts"]] %||% unname(Matrix::colSums(counts))
   list(counts = counts, cells = cells, truth = plan$truth)
-}
-
-# A factor whose levels are in the same order in every locale.
-labels_in_order <- function(values) {
-  factor(values, sort(unique(values), method = "radix"))
 }
 
 names_or_number <- function(x, prefix, arg, call = caller_env()) {
@@ -193,10 +188,10 @@ check_own_cells <- function(cells, call = caller_env()) {
     cells$cell_ID <- cell_ids(cells, "cell_ID", "cells", call)
   }
   for (column in intersect(c("cell_type", "niche", "sample"), names(cells))) {
-    if (anyNA(cells[[column]])) {
+    if (any(is_blank(cells[[column]]))) {
       abort_smide(
         c(
-          "Column {.field {column}} of {.arg cells} has {sum(is.na(cells[[column]]))} missing value{?s}.",
+          "Column {.field {column}} of {.arg cells} has {sum(is_blank(cells[[column]]))} missing value{?s}.",
           i = "Give those cells a label, or leave them out."
         ),
         "missing",
