@@ -141,9 +141,9 @@ cell_ids <- function(metadata, column, arg, call = caller_env()) {
     return(rownames(metadata))
   }
   ids <- as_ids(cell_column(metadata, column, arg, call))
-  if (anyNA(ids)) {
+  if (any(is_blank(ids))) {
     abort_smide(
-      c("Column {.val {column}} has {sum(is.na(ids))} missing cell id{?s}.", i = "Name or remove those cells."),
+      c("Column {.val {column}} has {sum(is_blank(ids))} missing cell id{?s}.", i = "Name or remove those cells."),
       "ids",
       call = call
     )
@@ -233,7 +233,8 @@ coordinate_column <- function(metadata, column, arg, call) {
       c(
         "The coordinates in column {.val {column}} must be numbers, not {.cls {class(values)[1]}}.",
         x = if (length(text) > 0) "It holds {.val {text[1]}}.",
-        i = "Convert the column with {.code as.numeric(as.character())}."
+        i = if (length(text) > 0) "Correct such values. For decimal commas, read the file with {.code dec = \",\"}.",
+        i = if (length(text) == 0) "Convert the column with {.code as.numeric(as.character())}."
       ),
       "coordinates",
       call = call
@@ -254,11 +255,11 @@ coordinate_column <- function(metadata, column, arg, call) {
   as.double(values)
 }
 
-# Returns `values`, with a warning if two labels differ only in letter case or surrounding spaces.
+# Returns `values`, with a warning if two labels differ only in letter case, spacing or a final period.
 cell_labels <- function(values, arg, call = caller_env()) {
   labels <- enc2utf8(as.character(unique(values)))
   labels <- labels[!is.na(labels) & validEnc(labels)]
-  plain <- tolower(trimws(labels, whitespace = "[\\h\\v]"))
+  plain <- tolower(trimws(gsub("[\\h\\v_]+|\\.$", " ", labels, perl = TRUE)))
   repeated <- anyDuplicated(plain)
   if (repeated > 0) {
     warn_smide(

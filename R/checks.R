@@ -38,7 +38,7 @@ suggest_name <- function(name, choices) {
     return(NULL)
   }
   edits <- drop(utils::adist(name, choices, ignore.case = TRUE))
-  text <- if (isTRUE(min(edits) <= max(2, nchar(name) / 3))) {
+  text <- if (isTRUE(min(edits) <= max(min(2, nchar(name, "bytes") - 1), nchar(name, "bytes") / 3))) {
     cli::format_inline("Did you mean {.val {choices[which.min(edits)]}}?")
   } else {
     cli::format_inline("Choices include {.val {utils::head(choices, 8)}}.")
