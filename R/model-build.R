@@ -36,6 +36,7 @@ build_model <- function(formula, cells, family = "nbinom2", method = NULL, spati
     typical_offset = typical_offset(frame$offsets, family),
     random = build_random(parsed$random, frame, family, call)
   )
+  if (family != "gaussian") check_log_offset(model$offset, names(frame$offsets), call)
   model$df_caps <- df_caps(model, call)
   model <- add_grid(model, parsed, frame, variables, call)
   if (!is.null(spatial_model)) {
@@ -67,6 +68,20 @@ build_strata <- function(factors, n_cells) {
     codes = matrix(examples, length(example), dimnames = list(NULL, names(codes))),
     n_cells = tabulate(of_cell)
   )
+}
+
+# No library is 1e13 times another, so such an offset lacks its logarithm.
+check_log_offset <- function(offset, written, call) {
+  if (diff(range(offset)) > 30) {
+    abort_smide(
+      c(
+        "{.code {written}} ranges from {signif(min(offset), 3)} to {signif(max(offset), 3)}, so it is not a logarithm.",
+        i = "A count model takes its offset on the log scale, as in {.code offset(log(total))}."
+      ),
+      "formula",
+      call = call
+    )
+  }
 }
 
 # The offset of marginal means: the log of the mean total, or NULL without an offset.

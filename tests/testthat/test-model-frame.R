@@ -57,6 +57,7 @@ test_that("unusable variables are refused with their cause", {
   expect_error(fit_study(study, ~ log(niche)), "Cannot evaluate `log\\(niche\\)`")
   expect_error(fit_study(study, ~ mean(depth)), "one value per cell")
   expect_error(fit_study(study, ~ z + offset(niche)), "one number per cell")
+  expect_error(fit_study(study, ~ z + offset(total)), "not a logarithm", class = "smide_error_formula")
   study$cells$niche[-1] <- NA
   expect_error(fit_study(study, ~niche), "at least 3 cells")
 })
