@@ -1,6 +1,19 @@
 # What the property tests share. SMIDE_PROPERTY_RUNS multiplies their numbers of random cases.
 property_seeds <- function(n) seq_len(ceiling(n * as.numeric(Sys.getenv("SMIDE_PROPERTY_RUNS", 1))))
 
+# With SMIDE_PROPERTY_TORTURE=true, R collects garbage at every allocation that the engine makes.
+if (Sys.getenv("SMIDE_PROPERTY_TORTURE") == "true") {
+  tortured <- quote({
+    plain_entry <- entry
+    entry <- function(arguments) {
+      gctorture(TRUE)
+      on.exit(gctorture(FALSE))
+      plain_entry(arguments)
+    }
+  })
+  suppressMessages(trace("call_engine", tortured, print = FALSE, where = asNamespace("smiDE")))
+}
+
 # A tissue whose `columns` and `genes` say what each part is called now, so that they can be renamed.
 property_tissue <- function(seed = 1, n_cells = 600) {
   tissue <- simulate_tissue(n_cells, 6, c("tumor", "T_cell"), c("core", "edge", "stroma"),

@@ -36,7 +36,7 @@ random_formula <- function(...) {
 
 # The value of `code`, or NULL if it is refused. Only smiDE's own conditions pass, and not those that report a bug.
 unless_refused <- function(code, label) {
-  setTimeLimit(elapsed = 60 * as.numeric(Sys.getenv("SMIDE_PROPERTY_PATIENCE", 1)), transient = TRUE)
+  setTimeLimit(elapsed = 600, transient = TRUE)
   withr::defer(setTimeLimit())
   result <- tryCatch(
     suppressMessages(suppressWarnings(code, classes = "smide_warning"), classes = "smide_message"),

@@ -28,6 +28,10 @@ same_data <- alist(
     colnames(counts) <- rownames(cells) <- rev(seq_len(nrow(cells))) + 1000L
     cells$cell_ID <- NULL
   },
+  `ids as 64-bit integers` = {
+    colnames(counts) <- sprintf("2272170300001100%03d", seq_len(nrow(cells)))
+    cells$cell_ID <- bit64::as.integer64(colnames(counts))
+  },
   `a transposed matrix` = counts <- Matrix::t(counts),
   `a dense matrix` = counts <- as.matrix(counts),
   `a transposed integer matrix` = counts <- t(`storage.mode<-`(as.matrix(counts), "integer")),
@@ -83,8 +87,9 @@ same_data <- alist(
 )
 
 test_that("the same data in another form give the same result", {
+  skip_if_not_installed("bit64")
+  skip_if_not_installed("tibble")
   for (name in names(same_data)) {
-    if (name == "a tibble" && !requireNamespace("tibble", quietly = TRUE)) next
     for (analysis in names(analyses)) {
       label <- paste(analysis, "with", name)
       expect_same_outcome(outcome(analysis, changed(same_data[[name]])), expected[[analysis]], label)
