@@ -59,7 +59,8 @@ check_calibration <- function(fit, comparison = NULL, term = NULL, n_genes = 600
   check_flag(verbose, "verbose")
   threads <- resolve_threads(threads)
   models <- fitted_models(fit, call)
-  term <- resolve_term(models[[1]]$fit$model, term, call)
+  term <- resolve_term(lapply(models, function(one) one$fit$model), term, call)
+  models <- Filter(function(one) term %in% names(one$fit$model$terms), models)
 
   plans <- lapply(models, function(one) {
     layout <- if (is.null(metadata)) one$layout else layout_from_metadata(one$layout, metadata, coords, sample, call)

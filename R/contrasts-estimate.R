@@ -5,6 +5,7 @@
 # coefficients) and, for each column that changes with the gene, the multiplier in each gene
 # (`by_gene`, functions x genes).
 resolve_functions <- function(fit, functions) {
+  check_table_size(nrow(functions), length(fit$targets))
   model <- fit$model
   n_shared <- ncol(model$design$basis)
   estimable <- is_estimable(model, functions)
@@ -17,6 +18,21 @@ resolve_functions <- function(fit, functions) {
     unname(multiplier)
   })
   list(shared = unname(functions[, model$design$kept, drop = FALSE]), by_gene = by_gene, estimable = estimable)
+}
+
+max_table_rows <- 5e7
+
+check_table_size <- function(n_functions, n_genes) {
+  if (as.numeric(n_functions) * n_genes > max_table_rows) {
+    abort_smide(
+      c(
+        "{n_functions} contrasts of {n_genes} genes are more than one table can hold ({max_table_rows / 1e6} million).",
+        i = "Choose a term with fewer levels, compare each level with the rest, or ask for fewer genes at a time."
+      ),
+      "limit",
+      call = NULL
+    )
+  }
 }
 
 is_estimable <- function(model, functions) {

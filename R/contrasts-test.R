@@ -39,7 +39,8 @@
 #' @inheritParams results
 #' @return A data frame with a row per gene and contrast, and per `cell_type` and `sample` if the fit has
 #'   several. `log2_fold_change`, `se`, `conf_low` and `conf_high` are on the log2 scale. `p_adjusted` is
-#'   Benjamini-Hochberg over the rows of one cell type and sample. `status` is as in [results()].
+#'   Benjamini-Hochberg over the rows of one cell type and sample. `status` is as in [results()], or
+#'   `"constant_predictor"` where `term` or `by` does not vary.
 #'
 #'   A joint test has `statistic` (F) and `numerator_df` but no fold change. The Gaussian family tests the
 #'   `difference` of two means, and its fold change is their ratio; if one is not positive, the status is
@@ -85,14 +86,29 @@ check_level <- function(x, arg, call) {
 # One tidy table for each of `fitted_models()`.
 contrasts_of_models <- function(models, comparison, term, by, contrasts, prior_sd, call) {
   fits <- lapply(models, `[[`, "fit")
-  term <- resolve_term(fits[[1]]$model, term, call)
-  if (is.null(contrasts)) {
-    return(lapply(fits, tidy_contrasts, comparison, term, by, prior_sd, call))
+  term <- resolve_term(lapply(fits, `[[`, "model"), term, call)
+  check_by(lapply(fits, `[[`, "model"), term, by, call)
+  # A variable that does not vary in one cell type or sample is not in its model.
+  has_term <- vapply(fits, function(fit) all(c(term, by) %in% names(fit$model$terms)), TRUE)
+  tables <- vector("list", length(fits))
+  tables[!has_term] <- lapply(fits[!has_term], tidy_absent, term, call)
+  tables[has_term] <- if (is.null(contrasts)) {
+    lapply(fits[has_term], tidy_contrasts, comparison, term, by, prior_sd, call)
+  } else {
+    custom_contrasts(fits[has_term], comparison, term, by, contrasts, prior_sd, call)
   }
+  tables
+}
+
+tidy_absent <- function(fit, term, call) {
+  status <- ifelse(has_estimates(fit), "constant_predictor", fit$engine$status)
+  stack_by_gene(list(tidy_columns(fit, NULL, list(status = status), NULL, NULL, NULL)), fit, term, call)
+}
+
+custom_contrasts <- function(fits, comparison, term, by, contrasts, prior_sd, call) {
   of_coefficients <- identical(comparison, "coefficients")
   weights <- contrast_weights(contrasts, sum_to_zero = !of_coefficients, call)
   known <- lapply(fits, function(fit) {
-    check_by(fit$model, resolve_term(fit$model, term, call), by, call)
     if (of_coefficients) rownames(coefficient_functions(fit$model)) else level_names(fit$model, term, call)
   })
   what <- if (of_coefficients) "a coefficient" else paste("a level of", term)

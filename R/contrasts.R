@@ -8,8 +8,7 @@ comparison_kinds <- c("pairwise", "one_vs_rest", "coefficients", "joint")
 # within whose levels the contrasts are formed.
 tidy_contrasts <- function(fit, comparison = NULL, term = NULL, by = NULL, prior_sd = 1, call = caller_env()) {
   model <- fit$model
-  term <- resolve_term(model, term, call)
-  check_by(model, term, by, call)
+  term <- resolve_term(list(model), term, call)
   comparison <- comparison %||% default_comparison(model$levels[[term]])
   tables <- switch(comparison,
     joint = tidy_joint(fit, term, by, call),
@@ -25,19 +24,22 @@ tidy_contrasts <- function(fit, comparison = NULL, term = NULL, by = NULL, prior
 
 default_comparison <- function(levels) if (length(levels) > 2) "one_vs_rest" else "pairwise"
 
-resolve_term <- function(model, term, call) {
-  if (length(model$terms) == 0) {
+# A term of any of the `models`; by default the first.
+resolve_term <- function(models, term, call) {
+  terms <- unique(unlist(lapply(models, function(model) names(model$terms))))
+  if (length(terms) == 0) {
     abort_smide("The model has no predictor to test.", "argument", call = call)
   }
-  term <- term %||% names(model$terms)[1]
+  term <- term %||% terms[1]
   check_string(term, "term", call = call)
-  check_known(term, names(model$terms), "term", "a term of the model", call)
+  check_known(term, terms, "term", "a term of the model", call)
   term
 }
 
-check_by <- function(model, term, by, call) {
+check_by <- function(models, term, by, call) {
   if (!is.null(by)) {
-    check_known(by, setdiff(names(model$levels), model$terms[[term]]), "by", "another factor of the model", call)
+    others <- lapply(models, function(model) setdiff(names(model$levels), model$terms[[term]]))
+    check_known(by, unique(unlist(others)), "by", "another factor of the model", call)
   }
 }
 

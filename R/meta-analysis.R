@@ -21,7 +21,7 @@
 #' @return A data frame with a row per gene and contrast (and `cell_type`): the pooled `log2_fold_change`,
 #'   its `se`, `conf_low` and `conf_high`, `df`, `p_value`, `p_adjusted` (Benjamini-Hochberg within a cell
 #'   type), `n_samples` and `status`. That is `"ok"`, `"one_sample"` (an estimate, but no random-effects
-#'   test) or `"no_samples"`.
+#'   test), the reason that all samples give for having no estimate, such as `"overlap"`, or else `"no_samples"`.
 #'
 #'   Heterogeneity follows: `tau` is the SD of the true effect between samples, `i_squared` the share of
 #'   the estimates' variance that is due to it, `q_statistic` Cochran's Q and `p_heterogeneity` its p-value.
@@ -45,7 +45,8 @@ meta_analysis <- function(fits, comparison = NULL, term = NULL, by = NULL, contr
   } else {
     sample_effects(fits, resolve_comparison(comparison, call), term, by, contrasts, call)
   }
-  effects <- orient_pairs(check_effects(effects, call))
+  effects <- check_effects(effects, call)
+  effects <- orient_pairs(effects[!is.na(effects$contrast), , drop = FALSE])
   keys <- intersect(c("cell_type", "target", "term", "contrast", "by"), names(effects))
   group <- combination_codes(effects[keys])
   group <- match(group, unique(group))
@@ -69,16 +70,26 @@ meta_analysis <- function(fits, comparison = NULL, term = NULL, by = NULL, contr
   margin <- t_quantile((1 + level) / 2, pooled$df) * pooled$se
   p_value <- 2 * stats::pt(-abs(tested$estimate / tested$se), tested$df)
   cell_type <- as.character(result[["cell_type"]] %||% character(nrow(result)))
+  status <- ifelse(is.na(p_value), "one_sample", "ok")
+  status[tested$n_samples == 0] <- shared_reason(effects[["status"]], group)[tested$n_samples == 0]
   data.frame(
     result,
     log2_fold_change = pooled$estimate, se = pooled$se,
     conf_low = pooled$estimate - margin, conf_high = pooled$estimate + margin, df = tested$df, p_value = p_value,
     p_adjusted = stats::ave(p_value, match(cell_type, cell_type), FUN = function(p) stats::p.adjust(p, "BH")),
     n_samples = tested$n_samples,
-    status = ifelse(tested$n_samples == 0, "no_samples", ifelse(is.na(p_value), "one_sample", "ok")),
+    status = status,
     c(tested$heterogeneity, if (has_difference) list(difference = tested$estimate, difference_se = tested$se)),
     row.names = NULL
   )
+}
+
+# Why each group has no estimate: the status of its samples if they agree, as they do for a filtered gene.
+shared_reason <- function(status, group) {
+  status <- as.character(status %||% rep(NA, length(group)))
+  first <- status[!duplicated(group)]
+  first[first %in% c(NA, "ok") | tabulate(group[status != first[group]], max(group)) > 0] <- "no_samples"
+  first
 }
 
 # The contrasts of every sample in one data frame.
@@ -91,7 +102,8 @@ sample_effects <- function(fits, comparison, term, by, contrasts, call) {
   if (any(is_gaussian) && !all(is_gaussian)) {
     abort_smide("Gaussian fits cannot be pooled with fits of counts.", "argument", call = call)
   }
-  term <- resolve_term(models[[1]]$fit$model, term, call)
+  term <- resolve_term(lapply(models, function(one) one$fit$model), term, call)
+  models <- Filter(function(one) term %in% names(one$fit$model$terms), models)
   cell_type <- vapply(models, function(one) as.character(one$labels$cell_type %||% ""), "")
   tables <- vector("list", length(models))
   for (members in split(seq_along(models), match(cell_type, cell_type))) {
@@ -137,6 +149,9 @@ check_effects <- function(effects, call) {
   absent <- setdiff(c("target", "contrast", "log2_fold_change", "se"), names(effects))
   if (length(absent) > 0) {
     abort_smide("{.arg fits} lacks the column{?s} {.val {absent}}.", "column", call = call)
+  }
+  if (all(is.na(effects$contrast))) {
+    abort_smide("{.arg fits} has no contrast to pool.", "argument", call = call)
   }
   if (!is.numeric(effects$log2_fold_change) || !is.numeric(effects$se)) {
     abort_smide("{.field log2_fold_change} and {.field se} must be numeric columns.", "column", call = call)

@@ -108,7 +108,8 @@ resolve_tables <- function(comparisons, call) {
   if (!is.character(comparisons) || length(comparisons) == 0) {
     abort_smide("{.arg comparisons} must name tables; it is {describe_value(comparisons)}.", "argument", call = call)
   }
-  asked <- vapply(comparisons, match_choice, "", c(by_term, by_gene, "all"), "comparisons", call)
+  asked <- sub("^one_vs_", "one.vs.", comparisons)
+  asked <- vapply(asked, match_choice, "", c(by_term, by_gene, "all"), "comparisons", call)
   if ("all" %in% asked) c(by_term, by_gene) else c(intersect(asked, by_term), intersect(by_gene, asked))
 }
 
@@ -162,11 +163,10 @@ predicted_field_table <- function(fit, asked, call) {
   if (is.null(fit$model$field) || length(fitted) == 0) {
     return(data.table())
   }
-  max_rows <- 5e7
-  if (as.numeric(length(fit$model$rows)) * length(fitted) > max_rows && length(fitted) > 1) {
+  if (as.numeric(length(fit$model$rows)) * length(fitted) > max_table_rows && length(fitted) > 1) {
     text <- c(
       "The predicted field of {length(fitted)} genes in {length(fit$model$rows)} cells is too large for one table.",
-      i = "Use {.arg targets} to ask for at most {max(1, floor(max_rows / length(fit$model$rows)))} gene{?s} at a time."
+      i = "Choose {.arg targets}: at most {max(1, max_table_rows %/% length(fit$model$rows))} gene{?s} at a time."
     )
     if (asked) abort_smide(text, "limit", call = call)
     warn_smide(text, "limit")

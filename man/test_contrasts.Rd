@@ -40,7 +40,8 @@ families, and a multiple of the gene's residual SD for the Gaussian family.}
 \value{
 A data frame with a row per gene and contrast, and per \code{cell_type} and \code{sample} if the fit has
 several. \code{log2_fold_change}, \code{se}, \code{conf_low} and \code{conf_high} are on the log2 scale. \code{p_adjusted} is
-Benjamini-Hochberg over the rows of one cell type and sample. \code{status} is as in \code{\link[=results]{results()}}.
+Benjamini-Hochberg over the rows of one cell type and sample. \code{status} is as in \code{\link[=results]{results()}}, or
+\code{"constant_predictor"} where \code{term} or \code{by} does not vary.
 
 A joint test has \code{statistic} (F) and \code{numerator_df} but no fold change. The Gaussian family tests the
 \code{difference} of two means, and its fold change is their ratio; if one is not positive, the status is

@@ -106,6 +106,26 @@ test_that("a test against a minimum fold change has its level at that fold chang
   expect_equal(rate(2), 0)
 })
 
+test_that("a term that one cell type lacks gets a status there, and is tested in the others", {
+  study$cells$cell_type <- ifelse(study$cells$batch == "b1" & study$cells$depth > 20, "a", "b")
+  fit <- spatial_de(study$counts, ~ niche + batch, study$cells,
+    coords = c("sdimx", "sdimy"), spatial = "none", library_size = "total", max_overlap_ratio = Inf, threads = 1
+  )
+  expected <- rep(c("constant_predictor", "ok"), each = 3)
+  expect_equal(as.data.frame(fit, term = "batch")$status, expected)
+  expect_equal(as.data.frame(fit, "joint", term = "batch")$status, expected)
+  expect_equal(test_contrasts(fit, term = "batch", contrasts = c(b1 = 1, b2 = -1))$status, expected)
+  expect_equal(unique(test_contrasts(fit, by = "batch")$status), unique(expected))
+  expect_equal(check_calibration(fit, term = "batch", n_genes = 20, threads = 1)$summary$cell_type, "b")
+})
+
+test_that("a table past the limit is refused before it is built", {
+  study$cells$zone <- paste0("z", seq_len(600) %% 40)
+  fit <- fit_study(study, ~zone, family = "gaussian", targets = "g1")
+  fit$results$targets <- rep("g1", 1e5)
+  expect_error(test_contrasts(fit, "pairwise"), "780 contrasts of 100000 genes", class = "smide_error_limit")
+})
+
 test_that("bad requests name their fault", {
   expect_error(test_contrasts(fit, contrasts = c(core = 1, edge = -0.5)), "sum to 0.5", class = "smide_error_argument")
   expect_error(test_contrasts(fit, contrasts = c(core = 1, egde = -1)), "Did you mean \"edge\"")

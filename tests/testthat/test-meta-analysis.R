@@ -69,6 +69,10 @@ test_that("genes with one estimate or none say so", {
   expect_equal(pooled$status, c("one_sample", "no_samples", "ok"))
   expect_equal(pooled$log2_fold_change[1:2], c(effects$log2_fold_change[7], NA))
   expect_equal(meta_analysis(effects, method = "fixed")$status, c("ok", "no_samples", "ok"))
+  effects$status <- ifelse(is.na(effects$se), "overlap", "ok")
+  expect_equal(meta_analysis(effects)$status, c("one_sample", "overlap", "ok"))
+  effects$status[5] <- "no_counts"
+  expect_equal(meta_analysis(effects)$status[2], "no_samples")
 })
 
 test_that("input that cannot be pooled is refused", {
