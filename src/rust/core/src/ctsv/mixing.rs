@@ -9,7 +9,9 @@ use crate::linalg::dense::DenseCholesky;
 use crate::math::simd::{add_scaled, dot, exp, ln, sum};
 use crate::vectorized;
 
-const EM_STEPS: usize = 25;
+const MAX_EM_STEPS: usize = 200;
+/// EM ends when a step gains less log-likelihood than this. Bright markers take the most steps.
+const EM_TOLERANCE: f64 = 1e-3;
 const FIRST_DROPOUT: f64 = 0.1;
 const LEAST_DROPOUT: f64 = 1e-8;
 const TINY: f64 = 1e-200;
@@ -62,7 +64,7 @@ impl<'a> Mixing<'a> {
         let level = sum(counts) / sum(self.size_factors);
         let mut rates = vec![level; self.proportions.len()];
         let mut dropout = FIRST_DROPOUT;
-        for _ in 0..EM_STEPS {
+        for _ in 0..MAX_EM_STEPS {
             self.mix(&rates, mixed);
             for ((retained, &count), (&rate, &size)) in
                 retained.iter_mut().zip(counts).zip(mixed.iter().zip(self.size_factors))
@@ -76,8 +78,15 @@ impl<'a> Mixing<'a> {
                 .zip(self.size_factors)
                 .for_each(|(exposure, size)| *exposure *= size);
             mixed.iter_mut().zip(counts).for_each(|(ratio, count)| *ratio = count / *ratio);
+            let mut gain = 0.0;
             for (rate, shares) in rates.iter_mut().zip(&self.proportions) {
-                *rate *= dot(shares, mixed) / dot(shares, retained).max(TINY);
+                let exposure = dot(shares, retained).max(TINY);
+                let factor = dot(shares, mixed) / exposure;
+                gain += 0.5 * exposure * *rate * (factor - 1.0).powi(2);
+                *rate *= factor;
+            }
+            if gain < EM_TOLERANCE {
+                break;
             }
         }
         rates
@@ -97,12 +106,13 @@ impl<'a> Mixing<'a> {
 mod tests {
     use super::*;
 
+    // EM stops within a twentieth of a standard error, which is about 2 here and 6 below.
     #[test]
     fn exact_counts_give_back_their_rates() {
         let (first, second) = ([1.0, 0.75, 0.25, 0.0], [0.0, 0.25, 0.75, 1.0]);
         let mixing = Mixing::new(vec![&first, &second], &[1.0, 2.0, 1.0, 2.0]).unwrap();
         let rates = mixing.rates(&[12.0, 20.0, 6.0, 8.0], &mut [0.0; 4], &mut [0.0; 4]);
-        assert!((rates[0] - 12.0).abs() < 1e-6 && (rates[1] - 4.0).abs() < 1e-6);
+        assert!((rates[0] - 12.0).abs() < 0.1 && (rates[1] - 4.0).abs() < 0.1);
     }
 
     #[test]
@@ -110,7 +120,7 @@ mod tests {
         let (first, second) = ([1.0, 0.75, 0.5, 0.25, 0.0], [0.0, 0.25, 0.5, 0.75, 1.0]);
         let mixing = Mixing::new(vec![&first, &second], &[1.0; 5]).unwrap();
         let rates = mixing.rates(&[60.0, 50.0, 0.0, 30.0, 20.0], &mut [0.0; 5], &mut [0.0; 5]);
-        assert!((rates[0] - 60.0).abs() < 1e-4 && (rates[1] - 20.0).abs() < 1e-4);
+        assert!((rates[0] - 60.0).abs() < 0.3 && (rates[1] - 20.0).abs() < 0.3);
     }
 
     #[test]
