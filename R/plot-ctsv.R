@@ -15,6 +15,7 @@
 #' @param ... Passed to the function that draws the plot.
 #'
 #' @return A ggplot.
+#' @family plots
 #' @examples
 #' spots <- simulate_spots(n_genes = 60)
 #' result <- ctsv(spots$counts, spots$proportions, coords = spots$cells)
@@ -31,7 +32,7 @@ plot_ctsv_heatmap <- function(x, targets = NULL, n_genes = 30, threshold = 0.05)
     strongest <- utils::head(strongest[!duplicated(strongest$target), ], n_genes)
     targets <- strongest$target[order(match(strongest$cell_type, table$cell_type))]
   }
-  check_plotted(targets, table$target, "targets")
+  check_known(as_ids(targets), unique(table$target), "targets", "a gene of the result", rlang::current_env())
   types <- unique(table$cell_type)
   table <- table[table$target %in% targets, ]
   table$target <- factor(table$target, rev(unique(targets)))
@@ -59,13 +60,13 @@ plot_ctsv_pattern <- function(x, target, cell_types = NULL, samples = NULL, thre
   check_ctsv_result(x)
   check_string(target, "target")
   check_number(threshold, "threshold", min = 0, max = 1)
-  check_plotted(target, x$target, "target")
+  call <- rlang::current_env()
+  check_known(target, unique(x$target), "target", "a gene of the result", call)
   analysis <- ctsv_analysis(x, target)
-  tests <- as.data.frame(x)[x$target == target, ]
-  check_plotted(cell_types %||% tests$cell_type, tests$cell_type, "cell_types")
-  check_plotted(samples %||% levels(analysis$spots$sample), levels(analysis$spots$sample), "samples")
-  tests <- tests[tests$cell_type %in% (cell_types %||% tests$cell_type), ]
-  points <- fitted_patterns(analysis, target, tests$cell_type, samples %||% levels(analysis$spots$sample))
+  tests <- rows_of_types(as.data.frame(x)[x$target == target, ], cell_types, call)
+  samples <- as_ids(samples %||% levels(analysis$spots$sample))
+  check_known(samples, levels(analysis$spots$sample), "samples", "a sample of the result", call)
+  points <- fitted_patterns(analysis, target, tests$cell_type, samples)
   if (is.null(points)) {
     abort_smide("{.val {target}} has no fitted pattern here: its status is {.val {unique(tests$status)}}.", "targets")
   }
@@ -83,7 +84,7 @@ plot_ctsv_pattern <- function(x, target, cell_types = NULL, samples = NULL, thre
   ggplot2::ggplot(points, ggplot2::aes(.data$x, .data$y, color = .data$log2_fold_change, alpha = .data$significant)) +
     ggplot2::geom_point(data = function(data) data[is.na(data$log2_fold_change), ], size = size / 3, stroke = 0) +
     ggplot2::geom_point(data = function(data) data[!is.na(data$log2_fold_change), ], size = size, stroke = 0) +
-    scale_diverging("color", expression(log[2] ~ "fold change"), limit) +
+    scale_diverging("color", expression(log[2] ~ "change"), limit) +
     ggplot2::scale_alpha_manual(values = c("TRUE" = 1, "FALSE" = 0.25), guide = "none") +
     (if (several) ggplot2::facet_grid(sample ~ panel) else ggplot2::facet_wrap(~panel, ncol = n_across)) +
     ggplot2::labs(title = target, caption = if (!all(points$significant)) paste("Faded: q is not below", threshold)) +
@@ -153,18 +154,4 @@ ctsv_analysis <- function(x, target, call = caller_env()) {
     )
   }
   analysis
-}
-
-check_plotted <- function(values, choices, arg, call = caller_env()) {
-  if (length(values) == 0) {
-    abort_smide("{.arg {arg}} is empty.", "argument", call = call)
-  }
-  absent <- setdiff(as.character(values), choices)
-  if (length(absent) > 0) {
-    abort_smide(
-      c("{.arg {arg}} names {.val {absent[1]}}, which is not in the result.", suggest_name(absent[1], unique(choices))),
-      "argument",
-      call = call
-    )
-  }
 }

@@ -6,6 +6,7 @@ smide_colors <- c(
   sky = "#56B4E9", yellow = "#F0E442", black = "#000000"
 )
 missing_color <- "grey85"
+neutral_color <- "grey70"
 
 #' @importFrom rlang .data
 theme_smide <- function(base_size = 11) {
@@ -26,18 +27,32 @@ theme_tissue <- function(base_size = 11) {
   blank <- ggplot2::element_blank()
   list(
     ggplot2::coord_fixed(),
-    theme_smide(base_size) + ggplot2::theme(axis.text = blank, axis.ticks = blank, axis.title = blank)
+    theme_smide(base_size),
+    ggplot2::theme(
+      axis.text = blank, axis.ticks = blank, axis.title = blank, legend.justification = "left",
+      legend.key.width = ggplot2::unit(0.7, "lines"), legend.key.height = ggplot2::unit(0.9, "lines"),
+      legend.box.spacing = ggplot2::unit(0.2, "lines"), legend.title = ggplot2::element_text(size = ggplot2::rel(0.85))
+    )
   )
 }
 
-# For amounts, from light to dark. Values past `limits` get the last color.
+# For the levels of a factor. More than the palette has go from dark to light.
+scale_levels <- function(aesthetics, levels) {
+  palette <- unname(smide_colors[c("sky", "vermillion", "green", "purple", "orange", "blue", "yellow", "black")])
+  colors <- if (length(levels) > length(palette)) grDevices::hcl.colors(length(levels)) else palette[seq_along(levels)]
+  legend <- if (length(levels) > 16) "none" else ggplot2::guide_legend(override.aes = list(size = 2.5))
+  ggplot2::scale_color_manual(NULL, values = stats::setNames(colors, levels), aesthetics = aesthetics, guide = legend)
+}
+
+# For amounts, from light to dark, without the end that is lost on white. Values past `limits` get the last color.
 scale_sequential <- function(aesthetics, name, limits = NULL, ...) {
-  scale_of_colors(grDevices::hcl.colors(9, "YlGnBu", rev = TRUE), aesthetics, name, limits, ...)
+  scale_of_colors(grDevices::hcl.colors(10, "YlGnBu", rev = TRUE)[-1], aesthetics, name, limits, ...)
 }
 
 # For changes within `limit` of zero: blue for down and red for up.
 scale_diverging <- function(aesthetics, name, limit, ...) {
-  scale_of_colors(grDevices::hcl.colors(9, "RdBu", rev = TRUE), aesthetics, name, c(-limit, limit), ...)
+  colors <- replace(grDevices::hcl.colors(9, "RdBu", rev = TRUE), 5, "grey92")
+  scale_of_colors(colors, aesthetics, name, c(-limit, limit), ...)
 }
 
 scale_of_colors <- function(colors, aesthetics, name, limits, ...) {

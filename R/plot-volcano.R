@@ -29,6 +29,7 @@
 #'   widget a self-contained HTML page, which takes pandoc. The file name is the contrast with a
 #'   hyphen for each character that is not a letter or digit. Where that makes names equal, the later
 #'   ones end in `_2`, `_3` and so on.
+#' @seealso [plot_volcano()] for the results of [spatial_de()].
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 1000, n_genes = 40, cell_types = 1)
 #' fit <- smi_de(tissue$counts, tissue$cells, ~ niche + offset(log(total_counts)), verbose = FALSE)
@@ -57,10 +58,11 @@ volcano <- function(smide_results, comparison = "one.vs.rest", variable = NULL, 
   } else {
     given_volcano_table(smide_results, variable, targets)
   }
+  contrast_order <- unique(table$contrast)
   table <- plottable_rows(as.data.frame(table))
   bonf <- bonf %||% (0.05 / length(unique(table$target)))
 
-  contrasts <- split(table, factor(table$contrast, unique(table$contrast)))
+  contrasts <- split(table, factor(table$contrast, contrast_order), drop = TRUE)
   Map(function(rows, contrast) {
     labeled <- rows$p_value < 0.9 * bonf
     if (limit_labels && sum(labeled) > 50) {
@@ -167,8 +169,7 @@ draw_volcano <- function(table, p_cutoff, fold_change_cutoff, labels, pinned, ti
   cutoff <- log2(fold_change_cutoff)
   beyond <- table$p_value < p_cutoff & abs(table$log2_fold_change) > cutoff
   table$.side <- ifelse(beyond, ifelse(table$log2_fold_change < 0, "down", "up"), "neither")
-  table$.height <- -log10(table$p_value)
-  table$.height[table$p_value == 0] <- 1.05 * max(table$.height[table$p_value > 0], -log10(p_cutoff), 1)
+  table$.height <- p_heights(table$p_value, max(-log10(p_cutoff), 1))
   table$.label <- as_text(as.character(table$target))
   table$.hover <- sprintf("%s<br>Fold change: %.3g<br>p: %.3g", table$.label, 2^table$log2_fold_change, table$p_value)
 
@@ -178,24 +179,14 @@ draw_volcano <- function(table, p_cutoff, fold_change_cutoff, labels, pinned, ti
     ggplot2::geom_point(ggplot2::aes(color = .data$.side), alpha = 0.8) +
     ggplot2::scale_color_manual(values = c(down = colors[[1]], neither = "gray65", up = colors[[2]]), guide = "none") +
     ggplot2::scale_x_continuous(expand = ggplot2::expansion(if (side_labels) 0.3 else 0.1)) +
-    ggplot2::scale_y_continuous(breaks = p_breaks, labels = p_labels, expand = ggplot2::expansion(c(0.02, 0.08))) +
-    ggplot2::expand_limits(y = 0) +
+    scale_p_value() +
     ggplot2::labs(x = "log2 fold change", y = "p-value", title = as_text(title)) +
-    ggplot2::theme_classic(base_size = text_size)
+    theme_smide(text_size)
 
   if (interactive) {
     return(volcano_widget(plot, table[table$target %in% c(as.character(labels), pinned), ], label_size, text_size))
   }
   plot + volcano_labels(table, labels, pinned, label_size, side_labels)
-}
-
-# The axis holds -log10(p) and reads as p.
-p_breaks <- function(limits) {
-  unique(round(pretty(limits)))
-}
-
-p_labels <- function(heights) {
-  ifelse(heights <= 3, sprintf("%g", 10^-heights), sprintf("1e-%g", heights))
 }
 
 # Up to 50 labels always fit. Of more, ggrepel keeps those with room, and the pinned ones get a layer of their own.

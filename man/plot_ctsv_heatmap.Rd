@@ -50,3 +50,11 @@ result <- ctsv(spots$counts, spots$proportions, coords = spots$cells)
 plot_ctsv_heatmap(result, n_genes = 15)
 plot_ctsv_pattern(result, "gene_01")
 }
+\seealso{
+Other plots: 
+\code{\link{plot_forest}()},
+\code{\link{plot_gene}()},
+\code{\link{plot_overlap}()},
+\code{\link{plot_volcano}()}
+}
+\concept{plots}

@@ -81,3 +81,6 @@ plots <- volcano(fit, "pairwise", interactive = FALSE, text_size = 12)
 plots[[1]]
 saveVolcano(plots, tempdir())
 }
+\seealso{
+\code{\link[=plot_volcano]{plot_volcano()}} for the results of \code{\link[=spatial_de]{spatial_de()}}.
+}

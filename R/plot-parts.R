@@ -1,0 +1,94 @@
+# What several plots share: choosing rows and models, titles of panels, points and gene names.
+
+check_spatial_de <- function(x, call) {
+  if (!inherits(x, "smide_spatial_de")) {
+    abort_smide("{.arg x} must be a result of {.fn spatial_de}, not {describe_value(x)}.", "argument", call = call)
+  }
+  check_fit_version(x, call)
+}
+
+check_plot_columns <- function(table, columns, call) {
+  absent <- setdiff(columns, names(table))
+  if (length(absent) > 0) {
+    abort_smide("{.arg x} lacks the column{?s} {.val {absent}}.", "column", call = call)
+  }
+}
+
+rows_of_types <- function(table, cell_types, call, arg = "cell_types") {
+  if (is.null(cell_types)) {
+    return(table)
+  }
+  cell_types <- as_ids(cell_types)
+  check_known(cell_types, unique(as.character(table[["cell_type"]])), arg, "a cell type of the result", call)
+  table[table$cell_type %in% cell_types, , drop = FALSE]
+}
+
+model_label <- function(models, name) vapply(models, function(one) one$labels[[name]] %||% NA_character_, "")
+
+# The model of `x` with the most cells, among those of the type and sample that are named.
+choose_model <- function(x, cell_type, sample, call) {
+  check_spatial_de(x, call)
+  models <- x$models
+  wanted <- list(cell_type = cell_type, sample = sample)
+  for (name in names(Filter(Negate(is.null), wanted))) {
+    value <- as_ids(wanted[[name]])
+    check_string(value, name, call)
+    labels <- model_label(models, name)
+    check_known(value, unique(labels[!is.na(labels)]), name, "one that has a model of its own", call)
+    models <- models[labels == value]
+  }
+  models[[which.max(vapply(models, function(one) length(one$cells), 0L))]]
+}
+
+# The labels that vary between rows make each row's `panel`; the others make the `shared` title.
+panel_titles <- function(table, columns = c("cell_type", "sample", "contrast", "by")) {
+  labels <- Filter(function(values) !all(is.na(values)), table[intersect(columns, names(table))])
+  varies <- vapply(labels, data.table::uniqueN, 0L) > 1
+  panel <- do.call(paste, c(unname(labels[varies]), sep = "\n"))
+  if (!any(varies)) panel <- character(nrow(table))
+  shared <- vapply(labels[!varies], function(values) as.character(values[1]), "")
+  list(panel = factor(panel, unique(panel)), shared = if (length(shared) > 0) paste(shared, collapse = ": "))
+}
+
+# Which rows to name. `labels` is genes, or a number: that many of each panel's `eligible` rows, lowest `rank` first.
+is_labeled <- function(table, labels, eligible, rank, call) {
+  if (is.character(labels) || is.factor(labels)) {
+    return(table$target %in% labels)
+  }
+  check_number(labels, "labels", min = 0, whole = TRUE, call = call)
+  rows <- which(eligible)[order(rank[which(eligible)])]
+  seq_len(nrow(table)) %in% rows[data.table::rowid(table$panel[rows]) <= labels]
+}
+
+# Points in the `colors` of their `class`, the neutral ones underneath.
+classed_points <- function(colors, n_per_panel) {
+  neutral_first <- function(data) data[order(colors[as.character(data$class)] != neutral_color), , drop = FALSE]
+  list(
+    ggplot2::geom_point(ggplot2::aes(color = .data$class),
+      data = neutral_first, size = if (n_per_panel > 1500) 0.9 else 1.6, shape = 16
+    ),
+    ggplot2::scale_color_manual(NULL, values = colors, guide = ggplot2::guide_legend(override.aes = list(size = 2.5)))
+  )
+}
+
+gene_labels <- function(table) {
+  ggrepel::geom_text_repel(ggplot2::aes(label = .data$target),
+    data = table, size = 2.8, max.overlaps = Inf, max.iter = 2000, segment.color = "grey55", segment.size = 0.3,
+    min.segment.length = 0.2, box.padding = 0.3
+  )
+}
+
+# `-log10(p)`. A p-value of 0 is drawn above all others, and above `least`.
+p_heights <- function(p_values, least = 1) {
+  heights <- -log10(p_values)
+  replace(heights, p_values == 0, 1.05 * max(heights[p_values > 0], least))
+}
+
+# The axis holds -log10(p) and reads as p.
+scale_p_value <- function() {
+  ggplot2::scale_y_continuous("p-value",
+    breaks = function(limits) unique(round(pretty(limits))),
+    labels = function(heights) ifelse(heights <= 3, sprintf("%g", 10^-heights), sprintf("1e-%g", heights)),
+    limits = c(0, NA), expand = ggplot2::expansion(c(0.02, 0.08))
+  )
+}

@@ -1,0 +1,108 @@
+#' Plot the results of `spatial_de()`
+#'
+#' `plot_volcano()` draws each gene's fold change against its p-value, with a panel for each cell type and contrast.
+#' `plot_model_comparison()` does so under three models, to show which genes owe their significance to leakage or to
+#' spatial correlation. `plot()` gives the volcano plot, or [plot_gene()] if a gene is named.
+#'
+#' The naive model has only the fixed effects of your formula. The adjusted model adds the leakage covariate, and the
+#' spatial model, which is the fit itself, adds the field and the random terms. The first two are fitted for the plot.
+#' Only the naive model keeps the genes that fail the overlap filter.
+#'
+#' @param x A result of [spatial_de()]. `plot_volcano()` also takes a fit of [smi_de()], or a table from
+#'   `as.data.frame()`, [test_contrasts()] or [meta_analysis()], which is how to plot other contrasts.
+#' @param cell_types The types to show. The default is all.
+#' @param cell_type,sample The type to show and, if the samples were fitted one by one, the sample. The default is
+#'   the one with the most cells.
+#' @param alpha The adjusted p-value below which a gene is significant.
+#' @param labels How many of the most significant genes to name in each panel, or the genes to name.
+#' @param targets The genes to fit again. The default is all.
+#' @param threads The number of threads. The default is every core that R may use.
+#' @param y `NULL`, or one gene.
+#' @param ... Passed to the function that draws the plot.
+#' @return A ggplot.
+#' @family plots
+#' @examples
+#' tissue <- simulate_tissue(n_cells = 2000, n_genes = 60)
+#' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, cell_types = "macrophage", threads = 1)
+#' plot_volcano(fit)
+#' plot_model_comparison(fit, threads = 1)
+#' @export
+plot_volcano <- function(x, cell_types = NULL, alpha = 0.05, labels = 5) {
+  call <- rlang::current_env()
+  check_level(alpha, "alpha", call)
+  table <- if (is.data.frame(x)) as.data.frame(x) else test_contrasts(x)
+  check_plot_columns(table, c("target", "contrast", "log2_fold_change", "p_value", "p_adjusted"), call)
+  table <- volcano_points(rows_of_types(table, cell_types, call), call)
+  titles <- panel_titles(table)
+  table$panel <- titles$panel
+  sides <- c("Down", "Not significant", "Up")
+  table$class <- factor(sides[2 + sign(table$log2_fold_change) * (table$p_adjusted < alpha)], sides)
+  colors <- stats::setNames(c(smide_colors[["blue"]], neutral_color, smide_colors[["vermillion"]]), sides)
+  volcano_panels(table, colors, is_labeled(table, labels, table$p_adjusted < alpha, table$p_value, call), alpha) +
+    (if (nlevels(table$panel) > 1) ggplot2::facet_wrap(~panel, scales = "free")) +
+    ggplot2::labs(title = titles$shared)
+}
+
+#' @rdname plot_volcano
+#' @export
+plot_model_comparison <- function(x, cell_type = NULL, sample = NULL, targets = NULL, alpha = 0.05, threads = NULL) {
+  call <- rlang::current_env()
+  check_level(alpha, "alpha", call)
+  one <- choose_model(x, cell_type, sample, call)
+  targets <- unique(as_ids(targets %||% x$targets))
+  check_known(targets, x$targets, "targets", "a gene of the fit", call)
+  table <- compare_models(x, one, targets, resolve_threads(threads))
+  is_filtered <- table$target %in% one$fit$targets[one$fit$engine$status == "overlap"]
+  table$p_value[is_filtered & table$model != "naive"] <- NA
+  table$p_adjusted <- stats::ave(table$p_value, table$model, FUN = function(p) stats::p.adjust(p, "BH"))
+  table$is_filtered <- is_filtered
+  table <- volcano_points(table, call)
+
+  is_found <- table$p_adjusted < alpha
+  test <- combination_codes(table[c("target", "contrast")])
+  is_kept <- test %in% test[is_found & table$model == "spatial"]
+  classes <- c("Not significant", "Confirmed", "Lost", "Filtered out")
+  table$class <- factor(classes[1 + is_found * ifelse(is_kept, 1, 2 + table$is_filtered)], classes)
+  colors <- stats::setNames(c(neutral_color, smide_colors[c("blue", "orange", "purple")]), classes)
+
+  models <- c(naive = "Naive", adjusted = "Adjusted for neighbors", spatial = "Spatial")
+  if (x$settings$spatial == "none") models[["spatial"]] <- "As fitted"
+  model <- factor(table$model, names(models))
+  n_found <- vapply(split(table$target[is_found], model[is_found]), data.table::uniqueN, 0L)
+  table$panel <- factor(model, labels = sprintf("%s\n%d significant", models, n_found))
+  is_named <- is_labeled(table, 3, is_found, table$p_value, call)
+  volcano_panels(table, colors, is_named, alpha) +
+    ggplot2::facet_wrap(~panel, scales = "free_y", nrow = 1) +
+    ggplot2::labs(
+      title = panel_titles(table)$shared,
+      caption = paste0("Significant: adjusted p < ", alpha, ". Confirmed: significant in the last model too.")
+    )
+}
+
+#' @rdname plot_volcano
+#' @export
+plot.smide_spatial_de <- function(x, y = NULL, ...) {
+  if (is.null(y)) plot_volcano(x, ...) else plot_gene(x, y, ...)
+}
+
+# The rows that can be drawn, with their `height`. A p-value that underflows goes above all others.
+volcano_points <- function(table, call) {
+  table <- table[is.finite(table$log2_fold_change) & !is.na(table$p_value) & !is.na(table$p_adjusted), , drop = FALSE]
+  if (nrow(table) == 0) {
+    abort_smide("Nothing to plot: no row has both a fold change and a p-value.", "empty", call = call)
+  }
+  table$height <- p_heights(table$p_value)
+  table
+}
+
+volcano_panels <- function(table, colors, is_named, alpha) {
+  ggplot2::ggplot(table, ggplot2::aes(.data$log2_fold_change, .data$height)) +
+    ggplot2::geom_vline(xintercept = 0, color = "grey80") +
+    classed_points(colors, nrow(table) / nlevels(table$panel)) +
+    gene_labels(table[is_named, , drop = FALSE]) +
+    scale_p_value() +
+    ggplot2::scale_x_continuous(expand = ggplot2::expansion(0.1), breaks = function(limits) pretty(limits, 3)) +
+    ggplot2::labs(x = expression(log[2] ~ "fold change"), caption = paste("Significant: adjusted p <", alpha)) +
+    theme_smide() +
+    ggplot2::theme(legend.position = "bottom")
+}

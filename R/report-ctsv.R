@@ -1,0 +1,98 @@
+# The report on a result of `ctsv()`.
+
+ctsv_report <- function(result, alpha, targets, call) {
+  check_ctsv_result(result, call)
+  analysis <- ctsv_analysis(result, result$target[1], call)
+  check_fit_version(analysis, call)
+  table <- as.data.frame(result)
+  is_significant <- table$q_value < alpha
+  targets <- report_targets(targets, table, is_significant, call)
+  types <- leading_types(table, is_significant, max_report_panels)
+  list(
+    title = "Spatially variable genes within cell types",
+    sections = list(
+      Summary = ctsv_summary(table, analysis, is_significant, alpha),
+      Plots = if (length(types) == 0) {
+        tags$p("No gene could be tested.")
+      } else {
+        list(heatmap_figure(result, alpha), lapply(targets, pattern_figure, result = result, alpha = alpha))
+      },
+      Results = html_searchable_table(table, "q_value", alpha),
+      Diagnostics = list(status_table(table), if (length(types) > 0) p_value_figure(table, types)),
+      Methods = html_methods(ctsv_methods(analysis, alpha))
+    )
+  )
+}
+
+ctsv_summary <- function(table, analysis, is_significant, alpha) {
+  is_tested <- !is.na(table$p_value)
+  n_genes <- function(rows) data.table::uniqueN(table$target[which(rows)])
+  types <- analysis$types[analysis$types$cell_type %in% table$cell_type, ]
+  per_type <- function(rows) tabulate(match(table$cell_type[which(rows)], types$cell_type), nrow(types))
+  counts <- data.frame(
+    `Cell type` = types$cell_type, `Genes tested` = per_type(is_tested), Significant = per_type(is_significant),
+    check.names = FALSE
+  )
+  is_untested <- types$status != "ok"
+  notes <- sprintf("Not tested: %s.", status_meanings[types$status])
+  if (any(is_untested)) counts$Note <- ifelse(is_untested, notes, "")
+  is_used <- analysis$spots$status == "ok"
+  is_partial <- nrow(table) < length(analysis$targets) * nrow(analysis$types)
+  list(
+    tags$p(class = "headline", sprintf(
+      "Spatially variable at a q-value below %g in at least one cell type: %s of the %s tested.",
+      alpha, with_commas(n_genes(is_significant)), count_of(n_genes(is_tested), "gene")
+    )),
+    html_cautions(c(
+      if (is_partial) "This report covers only some rows of the result. The q-values are those of the whole.",
+      if (!analysis$adjust_mixing && !analysis$single_cells) {
+        "Without the mixing adjustment, a marker gene is called variable wherever the proportions vary in space."
+      }
+    )),
+    html_facts(c(
+      Data = paste0(
+        count_of(length(analysis$targets), "gene"), " and ",
+        count_of(sum(is_used), if (analysis$single_cells) "cell" else "spot"), " in ",
+        count_of(nlevels(analysis$spots$sample), "sample"),
+        if (!all(is_used)) sprintf("; %s more left out", with_commas(sum(!is_used)))
+      ),
+      Patterns = c(axes = "Linear, focal and periodic, along each axis", isotropic = "Isotropic")[[analysis$patterns]],
+      `Mixing adjustment` = if (!analysis$single_cells) ifelse(analysis$adjust_mixing, "Yes", "No"),
+      Covariates = if (analysis$n_covariates > 0) count_of(analysis$n_covariates, "column")
+    )),
+    html_table(counts)
+  )
+}
+
+heatmap_figure <- function(result, alpha) {
+  n_genes <- min(30, data.table::uniqueN(result$target))
+  html_figure(plot_ctsv_heatmap(result, n_genes = n_genes, threshold = alpha), "The genes with the smallest p-values.",
+    width = min(10, 4 + 0.4 * data.table::uniqueN(result$cell_type)), height = 2 + 0.17 * n_genes
+  )
+}
+
+pattern_figure <- function(target, result, alpha) {
+  rows <- as.data.frame(result)[result$target == target, ]
+  if (all(is.na(rows$p_value))) {
+    return(tags$p(sprintf("%s has no fitted pattern: its status is %s.", target, toString(unique(rows$status)))))
+  }
+  analysis <- attr(result, "analysis")
+  gene <- match(target, analysis$targets)
+  types <- rows$cell_type[utils::head(order(rows$p_value, na.last = NA), 6)]
+  is_drawable <- function(stratum) {
+    stratum$fit$status[gene] == "ok" && any(analysis$types$cell_type[stratum$types] %in% types)
+  }
+  fitted_samples <- unique(vapply(Filter(is_drawable, analysis$strata), `[[`, "", "sample"))
+  samples <- utils::head(fitted_samples, max_default_samples)
+  caption <- paste0(
+    "The fitted patterns of ", target,
+    if (length(types) < sum(!is.na(rows$p_value))) ", in the six types with the smallest p-values",
+    if (length(samples) < length(fitted_samples)) sprintf(", in the first %d samples", length(samples)), "."
+  )
+  n_across <- if (length(samples) > 1) length(types) else ceiling(sqrt(length(types)))
+  n_down <- if (length(samples) > 1) length(samples) else ceiling(length(types) / n_across)
+  side <- min(3, 7.5 / n_across)
+  html_figure(plot_ctsv_pattern(result, target, types, samples, alpha), caption,
+    width = 1.5 + side * n_across, height = 0.8 + (side + 0.3) * n_down
+  )
+}
