@@ -27,7 +27,7 @@ report(
 
 \item{calibration}{For a result of \code{\link[=spatial_de]{spatial_de()}}, a result of \code{\link[=check_calibration]{check_calibration()}} to show among the diagnostics.}
 
-\item{threads}{The number of threads for the genes that the plots fit again. The default is every core that R may use.}
+\item{threads}{The number of threads for the fits that the plots need. The default is every core that R may use.}
 }
 \value{
 The path of the page, invisibly.
