@@ -22,6 +22,12 @@
 #' being compared), a `RankNorm()` term at 0, random effects at 0, and the offset at the log of the
 #' mean total.
 #'
+#' @section Model summary:
+#' `model_summary` has each gene's coefficients, named as by `model.matrix()`, then its variance parameters and
+#' log-likelihood. `theta` is the negative binomial size. With random terms and counts, `Subject` is the variance
+#' of a lone random intercept and `Cell` is `1 / theta`. `user.self` and `elapsed` are both the seconds on the
+#' clock that the gene's fit took.
+#'
 #' @section Degrees of freedom:
 #' With random terms or a spatial field, `df` is Satterthwaite's, and `p.value` and the intervals use
 #' the t distribution even where a column is named `z.ratio`. A contrast between the levels of a

@@ -60,6 +60,14 @@ being compared), a \code{RankNorm()} term at 0, random effects at 0, and the off
 mean total.
 }
 
+\section{Model summary}{
+
+\code{model_summary} has each gene's coefficients, named as by \code{model.matrix()}, then its variance parameters and
+log-likelihood. \code{theta} is the negative binomial size. With random terms and counts, \code{Subject} is the variance
+of a lone random intercept and \code{Cell} is \code{1 / theta}. \code{user.self} and \code{elapsed} are both the seconds on the
+clock that the gene's fit took.
+}
+
 \section{Degrees of freedom}{
 
 With random terms or a spatial field, \code{df} is Satterthwaite's, and \code{p.value} and the intervals use

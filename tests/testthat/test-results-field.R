@@ -99,3 +99,14 @@ test_that("results do not depend on the number of threads", {
     expect_identical(without_timings(results(fit_field(name, threads = 3))), without_timings(results(fits[[name]])))
   }
 })
+
+test_that("every model fits a line of cells, a ring and separate islands", {
+  along <- seq_len(nrow(cells)) / nrow(cells)
+  shapes <- list(along * (1 + 2i), exp(2i * pi * along) * (1 + cells$x), cells$x + 1i * cells$y + 50 * (cells$x > 0.1))
+  for (shape in shapes) {
+    cells[c("sdimx", "sdimy")] <- list(Re(shape), Im(shape))
+    for (name in names(fits)) {
+      expect_equal(fit_field(name, metadata = cells)$results$engine$status, c("ok", "ok", "ok", "no_counts"))
+    }
+  }
+})
