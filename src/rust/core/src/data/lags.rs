@@ -1,12 +1,15 @@
 //! The shapes that a leak can take: sums of a gene's expression around each modeled cell.
 //!
-//! A lag sums over the neighbors of other types, under a ramp that falls from 1 to 0 between two
-//! knots of distance, so mixtures of lags are all the decreasing broken lines. What a neighbor sends
-//! has four forms: its count, or the mean count of its type, each normalized or at its library size.
-//! The mean is there because a count is a noisy measure of what a cell has to lose. Last, a leak may
-//! or may not scale with the library size of the receiver.
+//! A lag sums over the neighbors of other types. Its weights are a ramp, which falls from 1 to 0
+//! between two knots of distance, or a slope, which is the sum of the ramps up to a knot. Mixtures
+//! of ramps are all the decreasing broken lines; a slope gives a gradual decay in one piece.
+//!
+//! What a neighbor sends has four forms: its count, or the mean count of its type, each normalized
+//! or at its library size. The mean is there because a count is a noisy measure of what a cell has
+//! to lose. Last, a leak may or may not scale with the library size of the receiver.
 
 use super::counts::{GeneRow, SparseColumns};
+use crate::math::simd::{ln, update};
 use crate::vectorized;
 
 /// In median spacings of the cells. Nothing leaks past the last.
@@ -14,16 +17,19 @@ const KNOTS: [f64; 11] = [0.5, 0.8, 1.1, 1.4, 1.7, 2.0, 2.3, 2.7, 3.2, 4.4, 6.0]
 const N_RAMPS: usize = KNOTS.len() - 1;
 const N_FORMS: usize = 4;
 const N_SUMS: usize = N_RAMPS * N_FORMS;
-/// Each sum times the receiver's library size, and then as it is.
-pub const N_LAGS: usize = 2 * N_SUMS;
-/// The typical lag adds up this many ramps, which is nearly a straight fall to 0 at 2.7 spacings,
-/// with these weights on the forms.
-const TYPICAL_RAMPS: usize = 7;
+/// The lags come in groups of `N_SUMS`: whether each has slopes, and scales with the receiver.
+const GROUPS: [(bool, bool); 4] = [(false, true), (false, false), (true, true), (true, false)];
+pub const N_LAGS: usize = GROUPS.len() * N_SUMS;
+/// The typical lag is the slope that ends at 2.3 spacings, with these weights on the forms.
+const TYPICAL_RAMP: usize = 5;
 const TYPICAL_FORMS: Forms = [1.0, 1.0, 0.5, 0.5];
 /// A type sends its mean only if that is this many times the mean of the modeled cells.
 const BRIGHT: f64 = 2.0;
+/// Added to both sides of a local level, which is then close to the posterior mean of a field.
+const PRIOR_COUNT: f64 = 2.0;
 
 type Forms = [f64; N_FORMS];
+type Ramps = [Forms; N_RAMPS];
 
 /// What all genes share.
 pub struct Lags<'a> {
@@ -32,18 +38,32 @@ pub struct Lags<'a> {
     places: Vec<f64>,
     /// The columns of the counts that have a modeled neighbor, with their types and multipliers.
     senders: Vec<usize>,
-    types: Vec<usize>,
+    sender_types: Vec<usize>,
     scale: Vec<f64>,
-    /// For each type, its senders and the total of their relative library sizes.
-    members: Vec<(Vec<usize>, f64)>,
+    types: Vec<SenderType>,
 }
 
-/// One gene's sums: for each modeled cell, ramp and form.
+/// The senders of one type that have counts. Sizes are library sizes over their mean.
+#[derive(Clone, Default)]
+struct SenderType {
+    members: Vec<usize>,
+    size: f64,
+    /// The modeled cells next to any of them, each with the total size of those neighbors.
+    receivers: Vec<(u32, f64)>,
+}
+
+/// One gene's sums, for each modeled cell.
 #[derive(Default)]
-pub struct LagSums(Vec<[Forms; N_RAMPS]>);
+pub struct LagSums {
+    ramps: Vec<Ramps>,
+    /// The log of the counts in all the cell's senders over what their types and sizes lead one to
+    /// expect. Counts are capped, so that it tells the field in a place, not its brightest cell.
+    pub local_level: Vec<f64>,
+    expected: Vec<f64>,
+}
 
 impl<'a> Lags<'a> {
-    pub fn new(distances: SparseColumns<'a>, types: Vec<usize>, scale: &[f64]) -> Self {
+    pub fn new(distances: SparseColumns<'a>, sender_types: Vec<usize>, scale: &[f64]) -> Self {
         let place = |&distance: &f64| {
             let knot = KNOTS[1..N_RAMPS].iter().filter(|&&knot| knot <= distance).count();
             let share = (distance - KNOTS[knot]) / (KNOTS[knot + 1] - KNOTS[knot]);
@@ -51,13 +71,24 @@ impl<'a> Lags<'a> {
         };
         let senders = distances.filled_columns();
         let scale: Vec<f64> = senders.iter().map(|&column| scale[column]).collect();
-        let mut members = vec![(Vec::new(), 0.0); types.iter().max().map_or(0, |last| last + 1)];
-        for (sender, &code) in types.iter().enumerate().filter(|&(sender, _)| scale[sender] > 0.0) {
-            members[code].0.push(sender);
-            members[code].1 += 1.0 / scale[sender];
+        let n_types = sender_types.iter().max().map_or(0, |last| last + 1);
+        let mut types = vec![SenderType::default(); n_types];
+        for sender in (0..senders.len()).filter(|&sender| scale[sender] > 0.0) {
+            types[sender_types[sender]].members.push(sender);
+        }
+        let mut around = vec![0.0; distances.n_rows];
+        for SenderType { members, size, receivers } in &mut types {
+            for &sender in members.iter() {
+                let own_size = 1.0 / scale[sender];
+                *size += own_size;
+                let cells = distances.column(senders[sender]).0;
+                cells.iter().for_each(|&cell| around[cell as usize] += own_size);
+            }
+            let sizes = (0..).zip(around.iter_mut().map(std::mem::take));
+            receivers.extend(sizes.filter(|&(_, size)| size > 0.0));
         }
         let places = distances.values.iter().map(place).collect();
-        Self { distances, places, senders, types, scale, members }
+        Self { distances, places, senders, sender_types, scale, types }
     }
 
     pub fn senders(&self) -> &[usize] {
@@ -65,39 +96,52 @@ impl<'a> Lags<'a> {
     }
 
     /// `expression` is a gene's counts in the senders, and `own_mean` its mean in the modeled cells.
-    pub fn sum(&self, expression: GeneRow, own_mean: f64, LagSums(sums): &mut LagSums) {
-        sums.clear();
-        sums.resize(self.distances.n_rows, Default::default());
-        let mut totals = vec![0.0; self.members.len()];
-        for (sender, count) in expression.iter() {
-            if count > 0.0 && self.scale[sender] > 0.0 {
-                totals[self.types[sender]] += count;
-                self.send::<0>(sender, [count * self.scale[sender], count], sums);
-            }
+    pub fn sum(&self, expression: GeneRow, own_mean: f64, sums: &mut LagSums) {
+        let positive =
+            || expression.iter().filter(|&(sender, count)| count > 0.0 && self.scale[sender] > 0.0);
+        let mut rates = vec![0.0; self.types.len()];
+        positive().for_each(|(sender, count)| rates[self.sender_types[sender]] += count);
+        rates.iter_mut().zip(&self.types).for_each(|(rate, of_type)| *rate /= of_type.size);
+
+        let LagSums { ramps, local_level, expected } = sums;
+        ramps.clear();
+        ramps.resize(self.distances.n_rows, Ramps::default());
+        for counts in [&mut *local_level, expected] {
+            counts.clear();
+            counts.resize(self.distances.n_rows, PRIOR_COUNT);
         }
-        for (total, (members, size)) in totals.iter().zip(&self.members) {
-            if *total > (1.0 + 1e-9) * BRIGHT * own_mean * members.len() as f64 {
-                let rate = total / size;
+        let mut capped_totals = vec![0.0; self.types.len()];
+        for (sender, count) in positive() {
+            let (code, scale) = (self.sender_types[sender], self.scale[sender]);
+            self.send::<0>(sender, [count * scale, count], ramps);
+            let capped = count.min(1.0 + 3.0 * rates[code] / scale);
+            capped_totals[code] += capped;
+            let cells = self.distances.column(self.senders[sender]).0;
+            cells.iter().for_each(|&cell| local_level[cell as usize] += capped);
+        }
+        for ((of_type, rate), capped_total) in self.types.iter().zip(rates).zip(capped_totals) {
+            let SenderType { members, size, receivers } = of_type;
+            let capped_rate = capped_total / size;
+            for &(cell, size) in receivers {
+                expected[cell as usize] += capped_rate * size;
+            }
+            if rate * size > (1.0 + 1e-9) * BRIGHT * own_mean * members.len() as f64 {
                 for &sender in members {
-                    self.send::<2>(sender, [rate, rate / self.scale[sender]], sums);
+                    self.send::<2>(sender, [rate, rate / self.scale[sender]], ramps);
                 }
             }
         }
+        vectorized!(update(
+            local_level,
+            [expected],
+            |observed, [expected]| ln(observed / expected)
+        ));
         // So far each knot holds the neighbors around it. A ramp takes in all that are nearer.
-        vectorized!(for ramps in sums.iter_mut() {
-            for ramp in 1..N_RAMPS {
-                ramps[ramp] = std::array::from_fn(|form| ramps[ramp][form] + ramps[ramp - 1][form]);
-            }
-        });
+        vectorized!(ramps.iter_mut().for_each(cumulate));
     }
 
     /// Shares two forms, from `FIRST` on, between the knots on either side of each receiver.
-    fn send<const FIRST: usize>(
-        &self,
-        sender: usize,
-        sent: [f64; 2],
-        sums: &mut [[Forms; N_RAMPS]],
-    ) {
+    fn send<const FIRST: usize>(&self, sender: usize, sent: [f64; 2], ramps: &mut [Ramps]) {
         let column = self.senders[sender];
         let places = &self.places[self.distances.starts[column] as usize..];
         for (&cell, &place) in self.distances.column(column).0.iter().zip(places) {
@@ -105,7 +149,7 @@ impl<'a> Lags<'a> {
             let further = place - knot as f64;
             let beyond = if knot + 1 < N_RAMPS { further } else { 0.0 };
             for (knot, share) in [(knot, 1.0 - further), ((knot + 1).min(N_RAMPS - 1), beyond)] {
-                let forms = &mut sums[cell as usize][knot];
+                let forms = &mut ramps[cell as usize][knot];
                 forms[FIRST] += share * sent[0];
                 forms[FIRST + 1] += share * sent[1];
             }
@@ -113,18 +157,32 @@ impl<'a> Lags<'a> {
     }
 }
 
+#[inline(always)]
+fn cumulate(ramps: &mut Ramps) {
+    for ramp in 1..N_RAMPS {
+        ramps[ramp] = std::array::from_fn(|form| ramps[ramp][form] + ramps[ramp - 1][form]);
+    }
+}
+
+fn slope(ramps: &Ramps, last: usize, form: usize) -> f64 {
+    ramps[..=last].iter().map(|forms| forms[form]).sum()
+}
+
 /// In these, `exposure` is the receivers' library sizes, with mean 1.
 impl LagSums {
     pub fn lag(&self, lag: usize, exposure: &[f64]) -> impl Iterator<Item = f64> {
-        self.0.iter().zip(exposure).map(move |(ramps, &size)| {
-            ramps.as_flattened()[lag % N_SUMS] * if lag < N_SUMS { size } else { 1.0 }
+        let (is_slope, by_size) = GROUPS[lag / N_SUMS];
+        let (ramp, form) = (lag % N_SUMS / N_FORMS, lag % N_FORMS);
+        self.ramps.iter().zip(exposure).map(move |(ramps, &size)| {
+            let sum = if is_slope { slope(ramps, ramp, form) } else { ramps[ramp][form] };
+            if by_size { sum * size } else { sum }
         })
     }
 
     pub fn typical(&self, exposure: &[f64]) -> impl Iterator<Item = f64> {
-        self.0.iter().zip(exposure).map(|(ramps, size)| {
-            let total = |form: usize| ramps[..TYPICAL_RAMPS].iter().map(|r| r[form]).sum::<f64>();
-            (1.0 + size) * (0..N_FORMS).map(|form| TYPICAL_FORMS[form] * total(form)).sum::<f64>()
+        self.ramps.iter().zip(exposure).map(|(ramps, size)| {
+            let weighted = |form: usize| TYPICAL_FORMS[form] * slope(ramps, TYPICAL_RAMP, form);
+            (1.0 + size) * (0..N_FORMS).map(weighted).sum::<f64>()
         })
     }
 
@@ -134,41 +192,53 @@ impl LagSums {
         exposure: &[f64],
         weights: &[f64],
         columns: &[&[f64]],
-    ) -> (Vec<[f64; N_LAGS]>, [f64; N_LAGS]) {
+    ) -> (Vec<Vec<f64>>, Vec<f64>) {
         // A run of cells stays in the cache for all the columns, and each total in registers.
-        const RUN: usize = 64;
-        let mut products = vec![[0.0; N_LAGS]; columns.len()];
-        let mut squares = [0.0; N_LAGS];
-        for (run, sums) in self.0.chunks(RUN).enumerate() {
-            let cells = run * RUN..run * RUN + sums.len();
-            for (half, by_size) in [(0..N_SUMS, true), (N_SUMS..N_LAGS, false)] {
+        const RUN: usize = 32;
+        let mut products = vec![[Ramps::default(); GROUPS.len()]; columns.len()];
+        let mut squares = [Ramps::default(); GROUPS.len()];
+        let mut slopes = Vec::new();
+        for (run, ramps) in self.ramps.chunks(RUN).enumerate() {
+            let cells = run * RUN..run * RUN + ramps.len();
+            slopes.clear();
+            slopes.extend_from_slice(ramps);
+            vectorized!(slopes.iter_mut().for_each(cumulate));
+            for (group, (is_slope, by_size)) in GROUPS.into_iter().enumerate() {
                 let weight =
                     |cell: usize| weights[cell] * if by_size { exposure[cell] } else { 1.0 };
-                for (totals, column) in products.iter_mut().zip(columns) {
-                    let factors = cells.clone().map(|cell| weight(cell) * column[cell]);
-                    accumulate(&mut totals[half.clone()], sums, factors, |sum| sum);
-                }
                 let factors = cells.clone().map(|cell| weight(cell).powi(2));
-                accumulate(&mut squares[half], sums, factors, |sum| sum * sum);
+                let sums = if is_slope { &slopes } else { ramps };
+                accumulate(&mut squares[group], sums, factors, |sum| sum * sum);
+                for (totals, column) in products.iter_mut().zip(columns).filter(|_| !is_slope) {
+                    let factors = cells.clone().map(|cell| weight(cell) * column[cell]);
+                    accumulate(&mut totals[group], ramps, factors, |sum| sum);
+                }
             }
         }
-        (products, squares)
+        // Products are linear, so those of the slopes follow from those of the ramps.
+        for totals in &mut products {
+            totals.copy_within(..2, 2);
+            totals[2..].iter_mut().for_each(cumulate);
+        }
+        let flatten =
+            |totals: &[Ramps; GROUPS.len()]| totals.as_flattened().as_flattened().to_vec();
+        (products.iter().map(flatten).collect(), flatten(&squares))
     }
 }
 
 fn accumulate(
-    totals: &mut [f64],
-    sums: &[[Forms; N_RAMPS]],
+    totals: &mut Ramps,
+    sums: &[Ramps],
     factors: impl Iterator<Item = f64>,
     transform: impl Fn(f64) -> f64,
 ) {
     vectorized!({
-        let mut run = [0.0; N_SUMS];
-        for (ramps, factor) in sums.iter().zip(factors) {
-            for (total, &sum) in run.iter_mut().zip(ramps.as_flattened()) {
-                *total += factor * transform(sum);
+        let mut run = *totals;
+        for (sums, factor) in sums.iter().zip(factors) {
+            for (total, &sum) in run.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+                *total = factor.mul_add(transform(sum), *total);
             }
         }
-        totals.iter_mut().zip(run).for_each(|(total, part)| *total += part);
+        *totals = run;
     });
 }

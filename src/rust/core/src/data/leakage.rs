@@ -10,6 +10,11 @@
 //! The covariate is `log(1 + leak / (N r))`, with one own rate `r` for all cells. Dividing by each
 //! cell's fitted `own` would put the estimate of `b` into the covariate, and the fit that then tests
 //! `b` would understate its error.
+//!
+//! A field that all types share raises a cell and its neighbors together, without any leak. Taken
+//! for one, it would make a false effect wherever a niche has brighter neighbors. So the gene's local
+//! level in a wide neighborhood is a further predictor of `own`, and is projected out of the
+//! covariate. The model's slope then comes from near neighbors against far ones alone.
 
 use super::counts::{GeneRow, SparseColumns};
 use super::lags::{LagSums, Lags, N_LAGS};
@@ -51,7 +56,7 @@ pub struct Leakage<'a> {
     log_link: bool,
     /// Library sizes with mean 1.
     exposure: Vec<f64>,
-    /// The curvature of the penalty on `b`.
+    /// The design's mean cross products, which are the curvature of the penalty on `b`.
     penalty: Vec<f64>,
 }
 
@@ -124,6 +129,7 @@ impl<'a> Leakage<'a> {
         work.chosen.extend(work.sums.typical(&self.exposure));
         // If no cell with counts has a sender nearby, the model's slope would be minus infinity.
         let is_informative = vectorized!(dot(&work.chosen, &work.response)) > 0.0;
+        self.standardize_level(&mut work.sums.local_level);
         self.fit(rate, work);
 
         let Fit { own, leak, .. } = &mut work.fits[0];
@@ -139,6 +145,33 @@ impl<'a> Leakage<'a> {
         } else {
             vectorized!(fill(column, columns, |[leak, size]| leak / (size * own_rate)));
         }
+        for level in work.sums.local_level.chunks_exact(n) {
+            vectorized!(add_scaled(column, -dot(column, level) / n as f64, level));
+        }
+    }
+
+    /// Leaves what the design does not explain of `level`, at a mean square of 1, or else nothing.
+    fn standardize_level(&self, level: &mut Vec<f64>) {
+        let n = level.len();
+        let mean_product = |predictor: &[f64]| vectorized!(dot(predictor, level)) / n as f64;
+        let mut slopes: Vec<f64> = self.design.chunks_exact(n).map(mean_product).collect();
+        let Ok(factor) = DenseCholesky::of(&self.penalty) else { return level.clear() };
+        factor.solve(&mut slopes);
+        for (predictor, slope) in self.design.chunks_exact(n).zip(slopes) {
+            vectorized!(add_scaled(level, -slope, predictor));
+        }
+        let size = (vectorized!(dot(level, level)) / n as f64).sqrt();
+        if size > 1e-6 {
+            level.iter_mut().for_each(|value| *value /= size);
+        } else {
+            level.clear();
+        }
+    }
+
+    /// The predictors of `own`: the design, and the local level if it varies.
+    fn predictors<'s>(&'s self, sums: &'s LagSums) -> Vec<&'s [f64]> {
+        let n = self.exposure.len();
+        self.design.chunks_exact(n).chain(sums.local_level.chunks_exact(n)).collect()
     }
 
     /// Forward selection, from the typical lag in `work.chosen`.
@@ -164,14 +197,22 @@ impl<'a> Leakage<'a> {
     /// `(x'b)^2`, keeps `own` positive in a level without counts.
     fn maximize(&self, rate: f64, work: &mut LeakageWorkspace) {
         let n = self.exposure.len();
-        let n_predictors = self.design.len() / n;
+        let n_predictors = self.predictors(&work.sums).len();
         for _ in 0..MAX_STEPS {
             let (in_play, gradient) = self.linearize(work);
-            let LeakageWorkspace { response, chosen, amounts, fits: [fit, trial], slopes, .. } =
-                work;
+            let LeakageWorkspace {
+                sums,
+                response,
+                chosen,
+                amounts,
+                fits: [fit, trial],
+                slopes,
+                ..
+            } = work;
             let mut floors = vec![f64::NEG_INFINITY; n_predictors];
             floors.extend(in_play.iter().map(|&lag| -amounts[lag]));
-            let Some(mut step) = bounded_step(&self.information(slopes), &gradient, &floors) else {
+            let Some(mut step) = bounded_step(&self.information(slopes, sums), &gradient, &floors)
+            else {
                 return;
             };
             let mut halvings = 0..10;
@@ -181,7 +222,7 @@ impl<'a> Leakage<'a> {
                     moved[lag] = (moved[lag] + change).max(0.0);
                 }
                 trial.shift.copy_from_slice(&fit.shift);
-                for (predictor, &change) in self.design.chunks_exact(n).zip(&step) {
+                for (predictor, &change) in self.predictors(sums).iter().zip(&step) {
                     vectorized!(add_scaled(&mut trial.shift, change, predictor));
                 }
                 // `leak` is rebuilt from the amounts, so that it is exactly zero where they are.
@@ -209,15 +250,17 @@ impl<'a> Leakage<'a> {
     /// play, being above zero or pulled upward, and the gradient over the design and those.
     fn linearize(&self, work: &mut LeakageWorkspace) -> (Vec<usize>, Vec<f64>) {
         let n = self.exposure.len();
-        let LeakageWorkspace { response, chosen, amounts, fits, slopes, root, residuals, .. } =
-            work;
+        let LeakageWorkspace {
+            sums, response, chosen, amounts, fits, slopes, root, residuals, ..
+        } = work;
         let Fit { own, leak, shift, .. } = &fits[0];
         vectorized!(fill(root, [own, leak], |[own, leak]| 1.0 / (own + leak).sqrt()));
         vectorized!(fill(residuals, [response, root], |[count, root]| count * root - 1.0 / root));
 
-        slopes.resize(self.design.len() + chosen.len(), 0.0);
+        let predictors = self.predictors(sums);
+        slopes.resize(predictors.len() * n + chosen.len(), 0.0);
         let (mut in_play, mut gradient) = (Vec::new(), Vec::new());
-        for (slope, x) in slopes.chunks_exact_mut(n).zip(self.design.chunks_exact(n)) {
+        for (slope, x) in slopes.chunks_exact_mut(n).zip(predictors) {
             vectorized!(fill(slope, [x, own, root], |[x, own, root]| x * own * root));
             gradient.push(vectorized!(dot(slope, residuals) - dot(x, shift) / n as f64));
         }
@@ -238,7 +281,7 @@ impl<'a> Leakage<'a> {
     fn missing_lag(&self, work: &mut LeakageWorkspace) -> Option<usize> {
         let n = self.exposure.len();
         let (_, mut gradient) = self.linearize(work);
-        let information = DenseCholesky::of(&self.information(&work.slopes)).ok()?;
+        let information = DenseCholesky::of(&self.information(&work.slopes, &work.sums)).ok()?;
         information.whiten(&mut gradient);
         let columns: Vec<&[f64]> =
             work.slopes.chunks_exact(n).chain([&work.residuals[..]]).collect();
@@ -273,12 +316,15 @@ impl<'a> Leakage<'a> {
     }
 
     /// The expected information, with the penalty's share and the ridge, by column.
-    fn information(&self, slopes: &[f64]) -> Vec<f64> {
+    fn information(&self, slopes: &[f64], sums: &LagSums) -> Vec<f64> {
         let mut information = cross_products(slopes, self.exposure.len());
         let size = information.len().isqrt();
         let n_predictors = self.penalty.len().isqrt().max(1);
         for (entry, penalty) in self.penalty.iter().enumerate() {
             information[entry / n_predictors * size + entry % n_predictors] += penalty;
+        }
+        if !sums.local_level.is_empty() {
+            information[n_predictors * (size + 1)] += 1.0;
         }
         information.iter_mut().step_by(size + 1).for_each(|entry| *entry *= 1.0 + RIDGE);
         information
