@@ -27,7 +27,7 @@ run_scripts = for script in $(scripts); do \
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-13s %s\n", $$1, $$2 }'
 
-demo: install ## Analyze a simulated tissue with known truth
+demo: install ## Analyze a simulated tissue with known truth, and write build/demo.html
 	@Rscript tools/demo.R
 
 test: install suggested-packages ## Run the Rust and R tests, the help examples and the vignettes

@@ -80,7 +80,9 @@ plot_ctsv_pattern <- function(x, target, cell_types = NULL, samples = NULL, thre
   n_types <- length(unique(test))
   several <- length(unique(points$sample)) > 1
   n_across <- if (several) n_types else ceiling(sqrt(n_types))
-  size <- tissue_point_size(max(table(test, points$sample)), n_across)
+  # Thinned spots leave gaps, which larger points close.
+  n_points <- max(table(test, points$sample))
+  size <- tissue_point_size(n_points, n_across) * if (n_points > max_panel_points / 2) 2 else 1
   ggplot2::ggplot(points, ggplot2::aes(.data$x, .data$y, color = .data$log2_fold_change, alpha = .data$significant)) +
     ggplot2::geom_point(data = function(data) data[is.na(data$log2_fold_change), ], size = size / 3, stroke = 0) +
     ggplot2::geom_point(data = function(data) data[!is.na(data$log2_fold_change), ], size = size, stroke = 0) +

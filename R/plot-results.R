@@ -71,12 +71,9 @@ plot_model_comparison <- function(x, cell_type = NULL, sample = NULL, targets = 
   n_found <- vapply(split(table$target[is_found], model[is_found]), data.table::uniqueN, 0L)
   table$panel <- factor(model, labels = sprintf("%s\n%d significant", models, n_found))
   is_named <- is_labeled(table, 3, is_found, table$p_value, call)
-  volcano_panels(table, colors, is_named, alpha) +
+  volcano_panels(table, colors, is_named, alpha, "Confirmed: significant in the last model too.") +
     ggplot2::facet_wrap(~panel, scales = "free_y", nrow = 1) +
-    ggplot2::labs(
-      title = panel_titles(table)$shared,
-      caption = paste0("Significant: adjusted p < ", alpha, ". Confirmed: significant in the last model too.")
-    )
+    ggplot2::labs(title = panel_titles(table)$shared)
 }
 
 #' @rdname plot_volcano
@@ -95,14 +92,21 @@ volcano_points <- function(table, call) {
   table
 }
 
-volcano_panels <- function(table, colors, is_named, alpha) {
-  ggplot2::ggplot(table, ggplot2::aes(.data$log2_fold_change, .data$height)) +
+# A fold change far beyond the rest of its panel, as a level without counts can give, is drawn at the edge.
+volcano_panels <- function(table, colors, is_named, alpha, note = NULL) {
+  reach <- function(changes) max(6, 4 * stats::quantile(abs(changes), 0.9, type = 1))
+  edge <- stats::ave(table$log2_fold_change, table$panel, FUN = reach)
+  table$position <- pmin(pmax(table$log2_fold_change, -edge), edge)
+  is_beyond <- table$position != table$log2_fold_change
+  caption <- c(paste0("Significant: adjusted p < ", alpha, "."), note, if (any(is_beyond)) "Ringed: beyond the axis.")
+  ggplot2::ggplot(table, ggplot2::aes(.data$position, .data$height)) +
     ggplot2::geom_vline(xintercept = 0, color = "grey80") +
     classed_points(colors, nrow(table) / nlevels(table$panel)) +
+    ggplot2::geom_point(data = table[is_beyond, , drop = FALSE], shape = 1, size = 2.6, color = "grey25") +
     gene_labels(table[is_named, , drop = FALSE]) +
     scale_p_value() +
     ggplot2::scale_x_continuous(expand = ggplot2::expansion(0.1), breaks = function(limits) pretty(limits, 3)) +
-    ggplot2::labs(x = expression(log[2] ~ "fold change"), caption = paste("Significant: adjusted p <", alpha)) +
+    ggplot2::labs(x = expression(log[2] ~ "fold change"), caption = paste(caption, collapse = " ")) +
     theme_smide() +
     ggplot2::theme(legend.position = "bottom")
 }

@@ -53,8 +53,9 @@ de_summary <- function(summary, table, is_significant, is_pooled) {
   groups <- summary$cell_types
   is_tested <- groups$status == "tested"
   n_genes <- function(rows) data.table::uniqueN(table$target[which(rows)])
-  problems <- ifelse(is_tested, "", sprintf("Not tested: %s.", group_problems[groups$status]))
-  groups$note <- trimws(paste(problems, groups$note))
+  untested <- groups[!is_tested, ]
+  problems <- trimws(paste(group_problems[untested$status], untested$note, sep = ". "), "right", "[. ]")
+  groups <- groups[is_tested, ]
   headers <- c(
     cell_type = "Cell type", sample = "Sample", n_cells = "Cells", filtered = "Genes filtered", tested = "Tested",
     significant = "Significant", failed = "Failed", note = if (any(nzchar(groups$note))) "Note"
@@ -77,7 +78,8 @@ de_summary <- function(summary, table, is_significant, is_pooled) {
       Filter = if (is.finite(settings$max_overlap_ratio)) paste("Overlap ratio above", settings$max_overlap_ratio),
       Family = family_names[[settings$family]],
       `Spatial field` = field_names[[settings$spatial]],
-      Formula = paste(describe_groups(groups[is_tested, ], groups$formula[is_tested]), collapse = "\n")
+      Formula = paste(describe_groups(groups, groups$formula), collapse = "\n"),
+      `Not tested` = if (nrow(untested) > 0) paste(describe_groups(untested, problems, TRUE), collapse = "\n")
     )),
     html_table(stats::setNames(groups[names(headers)], headers))
   )

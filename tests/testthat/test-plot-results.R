@@ -27,6 +27,13 @@ test_that("it takes tables and step-by-step fits, and names stay text", {
   expect_equal(nrow(drawn(plot_volcano(steps), "GeomPoint")), 24)
 })
 
+test_that("one huge fold change does not squeeze the others together", {
+  tested$log2_fold_change[1] <- -500
+  plot <- plot_volcano(tested[rep(seq_len(nrow(tested)), c(1, rep(3, nrow(tested) - 1))), ])
+  expect_equal(min(drawn(plot, "GeomPoint")$x), -6)
+  expect_match(plot$labels$caption, "beyond the axis")
+})
+
 test_that("the comparison shows a naive fit of all genes beside the fit itself", {
   plot <- plot_model_comparison(fit, "tumor", threads = 1)
   rows <- split(plot$data, plot$data$model)
