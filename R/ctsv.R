@@ -13,7 +13,8 @@
 #' small p-value then means that the gene varies in at least one sample.
 #'
 #' The model takes the proportions as known. Where they are wrong in a way that varies in space, a gene's pattern
-#' may be put down to the wrong type.
+#' may be put down to the wrong type. A strong pattern in one type can also show up weakly in types that share its
+#' spots, and with thousands of spots that is enough to be called: trust the type with the smallest p-value most.
 #'
 #' @param x A SpatialExperiment, SingleCellExperiment or Seurat object, or a matrix of raw counts, genes by spots.
 #' @param proportions A matrix or data frame of spots by cell types (at most 200), or its transpose. Spots are

@@ -105,7 +105,8 @@ Samples are fitted one by one, each with its own patterns, and their p-values ar
 small p-value then means that the gene varies in at least one sample.
 
 The model takes the proportions as known. Where they are wrong in a way that varies in space, a gene's pattern
-may be put down to the wrong type.
+may be put down to the wrong type. A strong pattern in one type can also show up weakly in types that share its
+spots, and with thousands of spots that is enough to be called: trust the type with the smallest p-value most.
 }
 \section{Large data}{
 

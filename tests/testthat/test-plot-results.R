@@ -11,7 +11,8 @@ test_that("the volcano plot draws each tested gene, colored by its verdict", {
   expect_equal(as.integer(points$PANEL), match(tested$cell_type, unique(tested$cell_type)))
   expect_equal(points$colour != neutral_color, tested$p_adjusted < 0.05)
 
-  top <- lapply(split(tested, tested$cell_type), function(rows) rows$target[order(rows$p_value)[1:2]])
+  hits <- tested[tested$p_adjusted < 0.05, ]
+  top <- lapply(split(hits, hits$cell_type), function(rows) head(rows$target[order(rows$p_value)], 2))
   expect_setequal(drawn(plot, "GeomTextRepel")$label, unlist(top))
   expect_renders(plot)
 })
