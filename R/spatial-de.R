@@ -8,7 +8,7 @@
 #' * The offset `log(library_size)`, unless the formula has an offset of its own. The Gaussian family has none: it
 #'   models the counts scaled to the mean library size.
 #' * The covariate `leakage`: the log of the factor by which a fitted leak from neighbors of other types raises the
-#'   cell's rate, apart from the gene's level in the wider neighborhood. For the paper's covariate, write
+#'   cell's rate, apart from what a field that all types share would do. For the paper's covariate, write
 #'   `RankNorm(otherct_expr)` and set `adjust_neighbors = FALSE`.
 #' * With several samples, a random intercept for each. With three or more, a reported term that varies within samples
 #'   also gets a random effect per sample, so that samples are the replicates. With two, the result holds for these

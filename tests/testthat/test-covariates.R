@@ -33,6 +33,21 @@ test_that("without a leak, a niche near bright cells gets an unbiased test", {
   expect_equal(sd(z), 1, tolerance = 0.2)
 })
 
+test_that("a field that all types share is not taken for a leak from a niche's brighter neighbors", {
+  withr::local_seed(6)
+  cells <- data.frame(cell_ID = 1:3000, x = runif(3000), y = runif(3000), total = 100)
+  cells$cell_type <- sample(c("own", "dim", "bright"), 3000, TRUE, c(0.3, 0.6, 0.1))
+  # The niche is finely scattered, so the field itself gives it no effect.
+  cells$niche <- distance_to(cells, "bright") < 0.02
+  next_field <- field_stream(cbind(cells$x, cells$y), 0.8, 0.2, 1)
+  rates <- c(own = 2, dim = 1, bright = 8)[cells$cell_type]
+  counts <- t(replicate(60, rpois(3000, rates * exp(next_field()))))
+  dimnames(counts) <- list(1:60, cells$cell_ID)
+  bias <- function(...) mean(as.data.frame(leaky_fit(list(counts = counts, cells = cells), ...))$log2_fold_change)
+  expect_lt(abs(bias()), 0.1)
+  expect_lt(bias(formula = ~ niche + RankNorm(otherct_expr), adjust_neighbors = FALSE), -0.3)
+})
+
 test_that("with one cell type there is nothing to adjust for", {
   tissue <- de_tissue()
   tissue$cells$cell_type <- "only"

@@ -30,6 +30,8 @@ const PRIOR_COUNT: f64 = 2.0;
 
 type Forms = [f64; N_FORMS];
 type Ramps = [Forms; N_RAMPS];
+/// A sum over all of a cell's senders, and one with the weights of the typical lag.
+type WideAndNear = [f64; 2];
 
 /// What all genes share.
 pub struct Lags<'a> {
@@ -49,17 +51,18 @@ struct SenderType {
     members: Vec<usize>,
     size: f64,
     /// The modeled cells next to any of them, each with the total size of those neighbors.
-    receivers: Vec<(u32, f64)>,
+    receivers: Vec<(u32, WideAndNear)>,
 }
 
 /// One gene's sums, for each modeled cell.
 #[derive(Default)]
 pub struct LagSums {
     ramps: Vec<Ramps>,
-    /// The log of the counts in all the cell's senders over what their types and sizes lead one to
-    /// expect. Counts are capped, so that it tells the field in a place, not its brightest cell.
-    pub local_level: Vec<f64>,
-    expected: Vec<f64>,
+    /// Two columns, wide and near: the log of the senders' counts over what their types and sizes
+    /// lead one to expect. Counts are capped, to tell the field in a place, not its brightest cell.
+    pub local_levels: Vec<f64>,
+    observed: Vec<WideAndNear>,
+    expected: Vec<WideAndNear>,
 }
 
 impl<'a> Lags<'a> {
@@ -76,19 +79,18 @@ impl<'a> Lags<'a> {
         for sender in (0..senders.len()).filter(|&sender| scale[sender] > 0.0) {
             types[sender_types[sender]].members.push(sender);
         }
-        let mut around = vec![0.0; distances.n_rows];
+        let places = distances.values.iter().map(place).collect();
+        let lags = Self { distances, places, senders, sender_types, scale, types: Vec::new() };
+        let mut around = vec![[0.0; 2]; distances.n_rows];
         for SenderType { members, size, receivers } in &mut types {
             for &sender in members.iter() {
-                let own_size = 1.0 / scale[sender];
-                *size += own_size;
-                let cells = distances.column(senders[sender]).0;
-                cells.iter().for_each(|&cell| around[cell as usize] += own_size);
+                *size += 1.0 / lags.scale[sender];
+                lags.add_around(sender, 1.0 / lags.scale[sender], &mut around);
             }
             let sizes = (0..).zip(around.iter_mut().map(std::mem::take));
-            receivers.extend(sizes.filter(|&(_, size)| size > 0.0));
+            receivers.extend(sizes.filter(|&(_, [wide, _])| wide > 0.0));
         }
-        let places = distances.values.iter().map(place).collect();
-        Self { distances, places, senders, sender_types, scale, types }
+        Self { types, ..lags }
     }
 
     pub fn senders(&self) -> &[usize] {
@@ -103,12 +105,12 @@ impl<'a> Lags<'a> {
         positive().for_each(|(sender, count)| rates[self.sender_types[sender]] += count);
         rates.iter_mut().zip(&self.types).for_each(|(rate, of_type)| *rate /= of_type.size);
 
-        let LagSums { ramps, local_level, expected } = sums;
+        let LagSums { ramps, local_levels, observed, expected } = sums;
         ramps.clear();
         ramps.resize(self.distances.n_rows, Ramps::default());
-        for counts in [&mut *local_level, expected] {
+        for counts in [&mut *observed, expected] {
             counts.clear();
-            counts.resize(self.distances.n_rows, PRIOR_COUNT);
+            counts.resize(self.distances.n_rows, [PRIOR_COUNT; 2]);
         }
         let mut capped_totals = vec![0.0; self.types.len()];
         for (sender, count) in positive() {
@@ -116,14 +118,14 @@ impl<'a> Lags<'a> {
             self.send::<0>(sender, [count * scale, count], ramps);
             let capped = count.min(1.0 + 3.0 * rates[code] / scale);
             capped_totals[code] += capped;
-            let cells = self.distances.column(self.senders[sender]).0;
-            cells.iter().for_each(|&cell| local_level[cell as usize] += capped);
+            self.add_around(sender, capped, observed);
         }
         for ((of_type, rate), capped_total) in self.types.iter().zip(rates).zip(capped_totals) {
             let SenderType { members, size, receivers } = of_type;
             let capped_rate = capped_total / size;
-            for &(cell, size) in receivers {
-                expected[cell as usize] += capped_rate * size;
+            for &(cell, sizes) in receivers {
+                let totals = &mut expected[cell as usize];
+                *totals = std::array::from_fn(|k| totals[k] + capped_rate * sizes[k]);
             }
             if rate * size > (1.0 + 1e-9) * BRIGHT * own_mean * members.len() as f64 {
                 for &sender in members {
@@ -131,25 +133,38 @@ impl<'a> Lags<'a> {
                 }
             }
         }
-        vectorized!(update(
-            local_level,
-            [expected],
-            |observed, [expected]| ln(observed / expected)
-        ));
+        local_levels.clear();
+        for k in 0..2 {
+            local_levels
+                .extend(observed.iter().zip(&*expected).map(|(seen, due)| seen[k] / due[k]));
+        }
+        vectorized!(update(local_levels, [], |ratio, []| ln(ratio)));
         // So far each knot holds the neighbors around it. A ramp takes in all that are nearer.
         vectorized!(ramps.iter_mut().for_each(cumulate));
     }
 
-    /// Shares two forms, from `FIRST` on, between the knots on either side of each receiver.
-    fn send<const FIRST: usize>(&self, sender: usize, sent: [f64; 2], ramps: &mut [Ramps]) {
+    /// Each modeled cell next to `sender`, with the place of its distance.
+    fn receivers(&self, sender: usize) -> impl Iterator<Item = (usize, f64)> {
         let column = self.senders[sender];
         let places = &self.places[self.distances.starts[column] as usize..];
-        for (&cell, &place) in self.distances.column(column).0.iter().zip(places) {
+        self.distances.column(column).0.iter().zip(places).map(|(&cell, &at)| (cell as usize, at))
+    }
+
+    fn add_around(&self, sender: usize, value: f64, totals: &mut [WideAndNear]) {
+        for (cell, place) in self.receivers(sender) {
+            totals[cell][0] += value;
+            totals[cell][1] += value * (1.0 - place * (1.0 / (TYPICAL_RAMP + 1) as f64)).max(0.0);
+        }
+    }
+
+    /// Shares two forms, from `FIRST` on, between the knots on either side of each receiver.
+    fn send<const FIRST: usize>(&self, sender: usize, sent: [f64; 2], ramps: &mut [Ramps]) {
+        for (cell, place) in self.receivers(sender) {
             let knot = (place as u32).min(N_RAMPS as u32 - 1) as usize;
             let further = place - knot as f64;
             let beyond = if knot + 1 < N_RAMPS { further } else { 0.0 };
             for (knot, share) in [(knot, 1.0 - further), ((knot + 1).min(N_RAMPS - 1), beyond)] {
-                let forms = &mut ramps[cell as usize][knot];
+                let forms = &mut ramps[cell][knot];
                 forms[FIRST] += share * sent[0];
                 forms[FIRST + 1] += share * sent[1];
             }

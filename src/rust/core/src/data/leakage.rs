@@ -13,8 +13,8 @@
 //!
 //! A field that all types share raises a cell and its neighbors together, without any leak. Taken
 //! for one, it would make a false effect wherever a niche has brighter neighbors. So the gene's local
-//! level in a wide neighborhood is a further predictor of `own`, and is projected out of the
-//! covariate. The model's slope then comes from near neighbors against far ones alone.
+//! levels are further predictors of `own`, and are projected out of the covariate. The model's slope
+//! then comes from which cells are next to which, and from single bright ones.
 
 use super::counts::{GeneRow, SparseColumns};
 use super::lags::{LagSums, Lags, N_LAGS};
@@ -129,7 +129,7 @@ impl<'a> Leakage<'a> {
         work.chosen.extend(work.sums.typical(&self.exposure));
         // If no cell with counts has a sender nearby, the model's slope would be minus infinity.
         let is_informative = vectorized!(dot(&work.chosen, &work.response)) > 0.0;
-        self.standardize_level(&mut work.sums.local_level);
+        self.standardize_levels(&mut work.sums.local_levels);
         self.fit(rate, work);
 
         let Fit { own, leak, .. } = &mut work.fits[0];
@@ -145,33 +145,39 @@ impl<'a> Leakage<'a> {
         } else {
             vectorized!(fill(column, columns, |[leak, size]| leak / (size * own_rate)));
         }
-        for level in work.sums.local_level.chunks_exact(n) {
-            vectorized!(add_scaled(column, -dot(column, level) / n as f64, level));
+        project_out(column, &work.sums.local_levels);
+    }
+
+    /// Replaces each column by what the design and the columns before it do not explain, at a mean
+    /// square of 1. A column of which nothing is left is removed.
+    fn standardize_levels(&self, levels: &mut Vec<f64>) {
+        let n = self.exposure.len();
+        let Ok(factor) = DenseCholesky::of(&self.penalty) else { return levels.clear() };
+        let mut n_done = 0;
+        while n_done < levels.len() {
+            let (done, rest) = levels.split_at_mut(n_done);
+            let level = &mut rest[..n];
+            let mean_product = |predictor: &[f64]| vectorized!(dot(predictor, level)) / n as f64;
+            let mut slopes: Vec<f64> = self.design.chunks_exact(n).map(mean_product).collect();
+            factor.solve(&mut slopes);
+            for (predictor, slope) in self.design.chunks_exact(n).zip(slopes) {
+                vectorized!(add_scaled(level, -slope, predictor));
+            }
+            project_out(level, done);
+            let size = (vectorized!(dot(level, level)) / n as f64).sqrt();
+            if size > 1e-6 {
+                level.iter_mut().for_each(|value| *value /= size);
+                n_done += n;
+            } else {
+                levels.drain(n_done..n_done + n);
+            }
         }
     }
 
-    /// Leaves what the design does not explain of `level`, at a mean square of 1, or else nothing.
-    fn standardize_level(&self, level: &mut Vec<f64>) {
-        let n = level.len();
-        let mean_product = |predictor: &[f64]| vectorized!(dot(predictor, level)) / n as f64;
-        let mut slopes: Vec<f64> = self.design.chunks_exact(n).map(mean_product).collect();
-        let Ok(factor) = DenseCholesky::of(&self.penalty) else { return level.clear() };
-        factor.solve(&mut slopes);
-        for (predictor, slope) in self.design.chunks_exact(n).zip(slopes) {
-            vectorized!(add_scaled(level, -slope, predictor));
-        }
-        let size = (vectorized!(dot(level, level)) / n as f64).sqrt();
-        if size > 1e-6 {
-            level.iter_mut().for_each(|value| *value /= size);
-        } else {
-            level.clear();
-        }
-    }
-
-    /// The predictors of `own`: the design, and the local level if it varies.
+    /// The predictors of `own`: the design, and the local levels that vary.
     fn predictors<'s>(&'s self, sums: &'s LagSums) -> Vec<&'s [f64]> {
         let n = self.exposure.len();
-        self.design.chunks_exact(n).chain(sums.local_level.chunks_exact(n)).collect()
+        self.design.chunks_exact(n).chain(sums.local_levels.chunks_exact(n)).collect()
     }
 
     /// Forward selection, from the typical lag in `work.chosen`.
@@ -323,11 +329,18 @@ impl<'a> Leakage<'a> {
         for (entry, penalty) in self.penalty.iter().enumerate() {
             information[entry / n_predictors * size + entry % n_predictors] += penalty;
         }
-        if !sums.local_level.is_empty() {
-            information[n_predictors * (size + 1)] += 1.0;
+        for level in n_predictors..self.predictors(sums).len() {
+            information[level * (size + 1)] += 1.0;
         }
         information.iter_mut().step_by(size + 1).for_each(|entry| *entry *= 1.0 + RIDGE);
         information
+    }
+}
+
+/// Takes out of `column` its regression on `basis`: orthogonal columns with a mean square of 1.
+fn project_out(column: &mut [f64], basis: &[f64]) {
+    for other in basis.chunks_exact(column.len()) {
+        vectorized!(add_scaled(column, -dot(column, other) / other.len() as f64, other));
     }
 }
 
