@@ -93,7 +93,7 @@ correlation and for differences between samples, and tests the first term of \co
 \item The offset \code{log(library_size)}, unless the formula has an offset of its own. The Gaussian family has none: it
 models the counts scaled to the mean library size.
 \item The covariate \code{leakage}: the log of the factor by which a fitted leak from neighbors of other types raises the
-cell's rate, apart from the gene's level in the wider neighborhood. For the paper's covariate, write
+cell's rate, apart from what a field that all types share would do. For the paper's covariate, write
 \code{RankNorm(otherct_expr)} and set \code{adjust_neighbors = FALSE}.
 \item With several samples, a random intercept for each. With three or more, a reported term that varies within samples
 also gets a random effect per sample, so that samples are the replicates. With two, the result holds for these
