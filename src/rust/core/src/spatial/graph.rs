@@ -7,6 +7,8 @@ use super::{Point, distance};
 
 /// An edge jumps a gap if it is this many times longer than the spacing at both its ends.
 const GAP: f64 = 3.0;
+/// An edge passes through a third point if the way by that point is longer by less than this share.
+const DETOUR: f64 = 1e-4;
 
 /// The sorted edges `[a, b]`, with `a < b`, of the Delaunay graph, less those that jump a hole or
 /// join two islands. Every point keeps its shortest edge. Points on a line form a chain, and the
@@ -30,6 +32,14 @@ pub fn delaunay_edges(points: &[Point]) -> Vec<[usize; 2]> {
         .collect();
 
     let mut edges: Vec<[usize; 2]> = (triangulation.undirected_edges())
+        .filter(|edge| {
+            let [a, b] = edge.vertices().map(|end| end.index());
+            let sides = [edge.as_directed(), edge.as_directed().rev()];
+            sides.iter().filter_map(|side| side.opposite_vertex()).all(|third| {
+                let legs = [a, b].map(|end| length([end, third.index()]));
+                legs[0].max(legs[1]) >= length([a, b]) || legs[0] + legs[1] > (1.0 + DETOUR) * length([a, b])
+            })
+        })
         .map(|edge| edge.vertices().map(|end| end.index()))
         .filter(|&[a, b]| length([a, b]) <= GAP * spacing[a].max(spacing[b]))
         .map(|edge| edge.map(|site| sites.members(site)[0]))
@@ -54,7 +64,7 @@ mod tests {
         assert_eq!(delaunay_edges(&[[1.0, 1.0], [1.0, 1.0]]), [[0, 1]]);
         assert_eq!(delaunay_edges(&[[0.0, 0.0], [2.0, 2.0], [1.0, 1.0]]), [[0, 2], [1, 2]]);
         let slanted: Vec<Point> = (0..50).map(|i| [f64::from(i), f64::from(i) * 0.3]).collect();
-        assert!(delaunay_edges(&slanted).iter().all(|[a, b]| b - a <= 6));
+        assert_eq!(delaunay_edges(&slanted), (0..49).map(|i| [i, i + 1]).collect::<Vec<_>>());
     }
 
     #[test]
