@@ -194,7 +194,7 @@ cluster_geometry <- function(spatial_model, name, coords, sample, threads, call)
     check_number(k, setting_arg("k"), min = 2, max = nrow(coords), whole = TRUE, call = call)
   }
   clusters <- cluster_cells(coords, sample, k, threads = threads)
-  list(nodes = clusters$centers, sample = as.integer(clusters$sample), loadings = clusters$cluster)
+  list(nodes = clusters$centers, sample = as.integer(clusters$sample), loadings = clusters$cluster, cells = coords)
 }
 
 # One node for each distinct center that the user gave.

@@ -30,7 +30,8 @@ pub fn read_field(field: &Arguments) -> Result<Builder<'_>> {
         "Independent_clusters" => builder(move || Grouped::intercepts(loadings)),
         "GP_Matern" => {
             let options = field.value("options")?;
-            builder(move || Ok(GaussianProcess::new(loadings, nodes, &samples, &options)))
+            let cells = field.optional("cells", Arguments::points)?;
+            builder(move || Ok(GaussianProcess::new(loadings, cells, nodes, &samples, &options)))
         }
         "BYM2" => {
             let priors = field.value("options")?;

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::inference::uncertainty;
+use super::inference::{influence, uncertainty};
 use super::laplace::{Criterion, Gene, Laplace};
 use super::model::{Method, Model};
 use super::optimizer::{Point, maximize, values};
@@ -13,7 +13,7 @@ use crate::data::counts::GeneRow;
 use crate::data::covariate::CovariateSummary;
 use crate::error::Failure;
 use crate::family::likelihood::{CellTerm, Response};
-use crate::linalg::dense::{DenseCholesky, dependent_columns};
+use crate::linalg::dense::{DenseCholesky, dependent_columns, positive_part};
 use crate::math::parameter::Parameter;
 use crate::math::simd::{add_scaled, dot, sum};
 use crate::random::Start;
@@ -312,9 +312,17 @@ impl<'a> Workspace<'a> {
         }
 
         let fixed = laplace.fixed_columns();
+        let omitted = system.terms.last().and_then(|term| {
+            let mut influence = || influence(laplace, gene, &fixed, &self.model.order);
+            term.effect.omitted_covariance(&theta[term.parameters.clone()], &mut influence)
+        });
         let exact = (!options.family.is_count() && !options.correlated_field).then_some(criterion);
         let uncertainty = uncertainty(laplace, gene, optimum, &fixed, exact)?;
         (fit.covariance, fit.covariance_spread) = (fixed.covariance, uncertainty.covariance_spread);
+        if let Some(omitted) = omitted {
+            let gain = positive_part(&omitted, &fit.covariance)?;
+            add_scaled(&mut fit.covariance, 1.0, &gain);
+        }
         // Standard errors follow glmmTMB for counts in groups; otherwise lmer and spaMM.
         if options.family.is_count() && !options.correlated_field {
             add_scaled(&mut fit.covariance, 1.0, &uncertainty.added_covariance);

@@ -3,10 +3,11 @@
 use super::laplace::{Criterion, FixedColumns, Gene, Laplace};
 use super::optimizer::{Point, values};
 use crate::error::Failure;
-use crate::family::likelihood::CellTerm;
+use crate::family::likelihood::{CellTerm, Family};
 use crate::linalg::dense::{DenseCholesky, gram, times};
 use crate::linalg::sparse::{Entry, add_product};
 use crate::math::parameter::Scale;
+use crate::random::Influence;
 use crate::vectorized;
 
 /// Information that is added on the working scale, so that a parameter about which the data say
@@ -77,6 +78,31 @@ pub fn uncertainty(
             system.n_fixed,
         )),
     })
+}
+
+/// The cell with index `order[i]` in the caller's order is the model's cell `i`.
+pub fn influence(
+    laplace: &mut Laplace,
+    gene: &Gene,
+    fixed: &FixedColumns,
+    order: &[usize],
+) -> Influence {
+    let (system, own) = (laplace.system, &mut laplace.per_cell[0]);
+    let mut influence = Influence {
+        values: vec![0.0; order.len() * system.n_fixed],
+        weights: vec![0.0; order.len()],
+        dispersion: if laplace.family == Family::Poisson { 0.0 } else { laplace.dispersion },
+    };
+    let weights = &laplace.likelihood.weight;
+    order.iter().zip(weights).for_each(|(&cell, &weight)| influence.weights[cell] = weight);
+    for (k, column) in fixed.columns.chunks_exact(system.size()).enumerate() {
+        own.fill(0.0);
+        system.design.add_times(&gene.covariates, column, own);
+        for ((&cell, value), weight) in order.iter().zip(&*own).zip(weights) {
+            influence.values[cell * system.n_fixed + k] = value * weight;
+        }
+    }
+    influence
 }
 
 /// `M' (dH / dtheta_k) M`, which is minus the derivative of `cov(b)`.

@@ -43,7 +43,7 @@ fn effects() -> Vec<Box<dyn RandomEffect>> {
     let mesh = Mesh { nodes: nodes.clone(), triangles, corners, weights: &weights };
     vec![
         Box::new(Grouped::new((0..N_CELLS).map(|cell| cell / 25).collect(), &slopes).unwrap()),
-        Box::new(GaussianProcess::new(clusters.clone(), nodes.clone(), &samples, &process)),
+        Box::new(GaussianProcess::new(clusters.clone(), None, nodes.clone(), &samples, &process)),
         Box::new(
             Bym2::new(clusters, &nodes, &samples, Bym2Priors { sd: prior, mixing: prior }).unwrap(),
         ),

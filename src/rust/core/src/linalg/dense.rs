@@ -5,7 +5,7 @@ use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_s
 use faer::linalg::triangular_solve::{
     solve_lower_triangular_in_place, solve_upper_triangular_in_place,
 };
-use faer::{MatMut, MatRef, Par};
+use faer::{Mat, MatMut, MatRef, Par, Side};
 
 use crate::error::Failure;
 use crate::math::simd::{add_scaled, dot};
@@ -83,6 +83,23 @@ pub fn gram(vectors: &[Vec<f64>]) -> Vec<f64> {
         .iter()
         .flat_map(|a| vectors.iter().map(move |b| crate::vectorized!(dot(a, b))))
         .collect()
+}
+
+/// The symmetric `matrix` without its negative eigenvalues, in coordinates where the positive
+/// definite `metric` is the identity, so that a change of basis does not change the result.
+pub fn positive_part(matrix: &[f64], metric: &[f64]) -> Result<Vec<f64>, Failure> {
+    let cholesky = DenseCholesky::of(metric)?;
+    let mut whitened = matrix.to_vec();
+    cholesky.whiten(&mut whitened);
+    let mut whitened = cholesky.view(&mut whitened).transpose().to_owned();
+    solve_lower_triangular_in_place(cholesky.factor(), whitened.as_mut(), Par::Seq);
+    let eigen = whitened.self_adjoint_eigen(Side::Lower).map_err(|_| Failure::Singular)?;
+    let size = cholesky.size;
+    let lower =
+        Mat::from_fn(size, size, |i, j| if i >= j { cholesky.factor()[(i, j)] } else { 0.0 });
+    let roots = lower * eigen.U();
+    let root = |i: usize| (0..size).map(|k| roots[(i, k)] * eigen.S()[k].max(0.0).sqrt()).collect();
+    Ok(gram(&(0..size).map(root).collect::<Vec<_>>()))
 }
 
 /// `A' x`, where `A` has as many rows as `x`.

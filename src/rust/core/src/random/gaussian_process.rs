@@ -1,22 +1,19 @@
 //! A Matern process over cluster centers, with precision `C(range)' C(range) / innovation`.
 //!
 //! `C` is a Vecchia factor scaled to determinant 1. The innovation variance is then what the data
-//! pin down at any range, whereas the marginal variance and the range lie on a ridge. Factors are
-//! computed on a grid of ranges, once for all genes, and joined by Catmull-Rom splines.
-
-use std::sync::OnceLock;
+//! pin down at any range, whereas the marginal variance and the range lie on a ridge.
 
 use serde::Deserialize;
 
 use super::matern::Matern;
-use super::vecchia::{Factor, Vecchia};
-use super::{Loading, Precision, RandomEffect, Start, merge_entries};
+use super::range_grid::RangeGrid;
+use super::vecchia::Vecchia;
+use super::within_clusters::WithinClusters;
+use super::{Influence, Loading, Precision, RandomEffect, Start, merge_entries};
 use crate::linalg::dense::gram;
 use crate::linalg::sparse::Entry;
 use crate::math::parameter::Parameter;
-use crate::math::simd::fill;
 use crate::spatial::Point;
-use crate::vectorized;
 
 /// Distance between knots in `ln(range)`.
 const KNOT_STEP: f64 = 0.5;
@@ -36,19 +33,19 @@ pub struct ProcessOptions {
 
 pub struct GaussianProcess {
     clusters: Vec<usize>,
-    vecchia: Vecchia,
-    kernel: Matern,
+    factors: RangeGrid,
+    within: Option<WithinClusters>,
     range: Parameter,
-    /// Knot `k` is at `range.lower * exp((k - 1) * KNOT_STEP)`.
-    knots: Vec<OnceLock<Factor>>,
     entries: Vec<Entry>,
     /// The entry that each product of two values in a row of `C` adds to.
     targets: Vec<u32>,
 }
 
 impl GaussianProcess {
+    /// With `cells`, their positions, the clusters only stand in for a field that varies between cells.
     pub fn new(
         clusters: Vec<usize>,
+        cells: Option<Vec<Point>>,
         centers: Vec<Point>,
         samples: &[usize],
         options: &ProcessOptions,
@@ -63,57 +60,30 @@ impl GaussianProcess {
             Some(range) => range..=range,
             None => SHORTEST_RANGE * spacing..=LONGEST_RANGE * extent,
         };
-        let n_knots = ((bounds.end() / bounds.start()).ln() / KNOT_STEP) as usize + 5;
         let pairs = vecchia.rows().flat_map(|row| {
             (0..row.len()).flat_map(move |a| row[..=a].iter().map(move |&other| [row[a], other]))
         });
         let (entries, targets) = merge_entries(pairs);
+        let kernel = Matern::new(options.smoothness);
         Self {
+            factors: RangeGrid::new(vecchia, kernel, &bounds, KNOT_STEP),
+            within: cells
+                .and_then(|cells| WithinClusters::new(cells, &clusters, samples, kernel, &bounds)),
             clusters,
-            vecchia,
-            kernel: Matern::new(options.smoothness),
             range: Parameter::positive((spacing * extent).sqrt(), bounds, 0.0),
-            knots: (0..n_knots).map(|_| OnceLock::new()).collect(),
             entries,
             targets,
         }
     }
 
-    /// The four knots around `range`, their weights, and the weights' derivatives in the range.
-    fn spline(&self, range: f64) -> ([&Factor; 4], [f64; 4], [f64; 4]) {
-        let position = (range / self.range.lower).ln() / KNOT_STEP;
-        let (first, t) = (position as usize, position.fract());
-        let knots = std::array::from_fn(|offset| {
-            let range = self.range.lower * (((first + offset) as f64 - 1.0) * KNOT_STEP).exp();
-            self.knots[first + offset].get_or_init(|| self.vecchia.factor(self.kernel, range))
-        });
-        let cubics = [
-            [0.0, -0.5, 1.0, -0.5],
-            [1.0, 0.0, -2.5, 1.5],
-            [0.0, 0.5, 2.0, -1.5],
-            [0.0, 0.0, -0.5, 0.5],
-        ];
-        let weights = cubics.map(|c| c[0] + t * (c[1] + t * (c[2] + t * c[3])));
-        let slopes =
-            cubics.map(|c| (c[1] + t * (2.0 * c[2] + t * 3.0 * c[3])) / (KNOT_STEP * range));
-        (knots, weights, slopes)
-    }
-
-    /// Marginal variance per unit of innovation variance.
-    fn variance_ratio(&self, range: f64) -> f64 {
-        let (knots, weights, _) = self.spline(range);
-        knots
-            .iter()
-            .zip(weights)
-            .map(|(knot, weight)| weight * knot.log_variance)
-            .sum::<f64>()
-            .exp()
+    fn variance(&self, theta: &[f64]) -> f64 {
+        theta[0] * self.factors.at(theta[1]).variance()
     }
 }
 
 impl RandomEffect for GaussianProcess {
     fn size(&self) -> usize {
-        self.vecchia.points.len()
+        self.factors.vecchia.points.len()
     }
 
     fn loadings(&self) -> Vec<Loading> {
@@ -125,7 +95,7 @@ impl RandomEffect for GaussianProcess {
     }
 
     fn start(&self, start: Start) -> Vec<Parameter> {
-        let innovation = start.variance / self.variance_ratio(self.range.value);
+        let innovation = start.variance / self.variance(&[1.0, self.range.value]);
         vec![Parameter::variance(innovation, 0.1 * start.unit), self.range]
     }
 
@@ -135,24 +105,18 @@ impl RandomEffect for GaussianProcess {
 
     fn precision(&self, theta: &[f64], out: &mut Precision) {
         let (innovation, range) = (theta[0], theta[1]);
-        let (knots, weights, slope_weights) = self.spline(range);
-        let knots = knots.map(|knot| &knot.values[..]);
-        out.memo.resize(2 * self.vecchia.n_values(), 0.0);
-        let (factor, factor_slopes) = out.memo.split_at_mut(self.vecchia.n_values());
-        for (blend, weights) in [(&mut *factor, weights), (&mut *factor_slopes, slope_weights)] {
-            let w = weights.map(|weight| weight / innovation.sqrt());
-            vectorized!(fill(blend, knots, |c| w[0] * c[0]
-                + w[1] * c[1]
-                + w[2] * c[2]
-                + w[3] * c[3]));
-        }
+        let (spline, vecchia) = (self.factors.at(range), &self.factors.vecchia);
+        out.memo.resize(2 * vecchia.n_values(), 0.0);
+        let (factor, factor_slopes) = out.memo.split_at_mut(vecchia.n_values());
+        spline.factor(innovation.sqrt().recip(), factor);
+        spline.factor_slopes(innovation.sqrt().recip(), factor_slopes);
 
         let (values, slopes) = (&mut out.values[..], &mut out.slopes[1][..]);
         values.fill(0.0);
         slopes.fill(0.0);
         let (mut log_determinant, mut log_determinant_slope) = (0.0, 0.0);
         let mut targets = &self.targets[..];
-        for span in self.vecchia.spans() {
+        for span in vecchia.spans() {
             let (row, row_slopes) = (&factor[span.clone()], &factor_slopes[span]);
             for (a, (&value, &slope)) in row.iter().zip(row_slopes).enumerate() {
                 let here;
@@ -177,12 +141,22 @@ impl RandomEffect for GaussianProcess {
         _: &[f64],
         pulls: &[&[f64]],
     ) -> Vec<f64> {
-        let mut whitened: Vec<Vec<f64>> = pulls.iter().map(|pull| pull.to_vec()).collect();
-        whitened.iter_mut().for_each(|pull| self.vecchia.solve_transposed(&precision.memo, pull));
-        gram(&whitened)
+        let mut both: Vec<f64> =
+            pulls[0].iter().zip(pulls[1]).flat_map(|(&a, &b)| [a, b]).collect();
+        self.factors.vecchia.solve_transposed(&precision.memo, &mut both);
+        gram(&[0, 1].map(|k| both[k..].iter().step_by(2).copied().collect()))
     }
 
     fn describe(&self, theta: &[f64]) -> Vec<f64> {
-        vec![(theta[0] * self.variance_ratio(theta[1])).sqrt(), theta[1], f64::NAN]
+        vec![self.variance(theta).sqrt(), theta[1], f64::NAN]
+    }
+
+    fn omitted_covariance(
+        &self,
+        theta: &[f64],
+        influence: &mut dyn FnMut() -> Influence,
+    ) -> Option<Vec<f64>> {
+        let field = (self.variance(theta), theta[1]);
+        Some(self.within.as_ref()?.omitted_covariance(&self.clusters, field, &influence()))
     }
 }

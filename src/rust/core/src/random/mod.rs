@@ -4,8 +4,10 @@ pub mod bym2;
 pub mod gaussian_process;
 pub mod grouped;
 mod matern;
+mod range_grid;
 pub mod spde;
 mod vecchia;
+mod within_clusters;
 
 use crate::linalg::sparse::Entry;
 use crate::math::parameter::Parameter;
@@ -67,6 +69,15 @@ pub struct Start {
     pub unit: f64,
 }
 
+/// How `b` responds to the data, with the cells in the caller's order.
+pub struct Influence {
+    /// For each cell in turn, the change in `b` per unit added to its linear predictor.
+    pub values: Vec<f64>,
+    pub weights: Vec<f64>,
+    /// The variance of independent noise in the linear predictor that the family allows for.
+    pub dispersion: f64,
+}
+
 pub trait RandomEffect: Send + Sync {
     /// The number of effects.
     fn size(&self) -> usize;
@@ -98,6 +109,15 @@ pub trait RandomEffect: Send + Sync {
 
     /// The log prior density of `ln(theta)`, for a term that is integrated over and not maximized.
     fn log_prior(&self, _theta: &[f64]) -> Option<f64> {
+        None
+    }
+
+    /// The covariance of `b` that the term misses by being coarser than the process it stands for.
+    fn omitted_covariance(
+        &self,
+        _theta: &[f64],
+        _influence: &mut dyn FnMut() -> Influence,
+    ) -> Option<Vec<f64>> {
         None
     }
 

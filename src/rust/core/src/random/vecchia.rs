@@ -4,8 +4,10 @@
 use super::matern::Matern;
 use super::members_by_sample;
 use crate::linalg::dense::DenseCholesky;
+use crate::math::simd::add_scaled;
 use crate::spatial::ordering::{earlier_neighbors, max_min_order};
 use crate::spatial::{Point, distance};
+use crate::vectorized;
 
 /// Added to each variance, since smooth kernels are singular to rounding at long ranges.
 const JITTER: f64 = 1e-10;
@@ -103,15 +105,20 @@ impl Vecchia {
         Factor { values, log_variance: 2.0 * log_scale }
     }
 
-    /// Replaces `r` by `C'^-1 r`.
-    pub fn solve_transposed(&self, values: &[f64], vector: &mut [f64]) {
-        for &node in self.order.iter().rev() {
+    /// Replaces each vector `r` by `C'^-1 r`. They are interleaved: first all values of node 0.
+    pub fn solve_transposed(&self, values: &[f64], vectors: &mut [f64]) {
+        let width = vectors.len() / self.points.len();
+        let mut solved = vec![0.0; width];
+        vectorized!(for &node in self.order.iter().rev() {
             let (start, last) = (self.starts[node], self.starts[node + 1] - 1);
-            let solved = vector[node] / values[last];
-            vector[node] = solved;
-            for (&column, value) in self.columns[start..last].iter().zip(&values[start..last]) {
-                vector[column as usize] -= value * solved;
+            let inverse = values[last].recip();
+            for (value, solved) in vectors[node * width..].iter_mut().zip(&mut solved) {
+                *value *= inverse;
+                *solved = *value;
             }
-        }
+            for (&column, value) in self.columns[start..last].iter().zip(&values[start..last]) {
+                add_scaled(&mut vectors[column as usize * width..], -value, &solved);
+            }
+        });
     }
 }

@@ -37,7 +37,8 @@ pub fn delaunay_edges(points: &[Point]) -> Vec<[usize; 2]> {
             let sides = [edge.as_directed(), edge.as_directed().rev()];
             sides.iter().filter_map(|side| side.opposite_vertex()).all(|third| {
                 let legs = [a, b].map(|end| length([end, third.index()]));
-                legs[0].max(legs[1]) >= length([a, b]) || legs[0] + legs[1] > (1.0 + DETOUR) * length([a, b])
+                legs[0].max(legs[1]) >= length([a, b])
+                    || legs[0] + legs[1] > (1.0 + DETOUR) * length([a, b])
             })
         })
         .map(|edge| edge.vertices().map(|end| end.index()))
