@@ -6,6 +6,7 @@
 #'
 #' @section Models:
 #' * `"GP_Matern"`: a Gaussian process over the centers of small clusters of cells. Use this one for p-values.
+#'   Its standard errors allow for the field's variation inside the clusters, unless you give the centers yourself.
 #' * `"GP_INLA"`: a Bayesian Matern field on a triangle mesh (the SPDE approach), with credible intervals and Bayes
 #'   factors. It does not need R-INLA.
 #' * `"BYM2"`: a Bayesian mix of independent noise and an autoregression between adjacent clusters.
@@ -30,6 +31,8 @@
 #'   to hold it fixed, `rho`. With `nu = 0.5` the correlation is `exp(-rho * distance)`.
 #' * `n_neighbors`, for `"GP_Matern"`: how many clusters each one is conditioned on in the sparse (Vecchia)
 #'   approximation, at most 100. The default is 10, or 30 with up to 200 clusters.
+#' * `tiled`, for `"GP_Matern"`: whether to thin the links between tiles of about 500 clusters, which keeps the cost
+#'   in proportion to the cells and moves estimates by about 0.02 SE. The default is `TRUE` above 4,000 clusters.
 #'
 #' @section Settings for the Bayesian models:
 #' The priors are penalized-complexity priors, each set by a bound and a probability.
@@ -59,7 +62,7 @@ spatial_model_names <- c("GP_Matern", "GP_INLA", "BYM2", "Independent_clusters")
 
 spatial_model_settings <- c(
   "name", "x_coord_col", "y_coord_col", "split_neighbors_by_colname", "k_prop_n", "k", "spatial_random_effect",
-  "method", "fixed", "n_neighbors", "prior.sigma.inlaprior", "prior.range.inlaprior", "prior.phi.inlaprior",
+  "method", "fixed", "n_neighbors", "tiled", "prior.sigma.inlaprior", "prior.range.inlaprior", "prior.phi.inlaprior",
   "alpha.inlaprior", "constr.inlaprior", "quantiles", "max.edge.mesh", "offset.mesh"
 )
 
@@ -255,7 +258,12 @@ process_options <- function(spatial_model, n_nodes, call) {
   if (!is.null(rho)) check_number(rho, setting_arg("fixed$rho"), min = 0, above = TRUE, call = call)
   n_neighbors <- spatial_model[["n_neighbors"]] %||% if (n_nodes <= 200) 30 else 10
   check_number(n_neighbors, setting_arg("n_neighbors"), min = 1, max = 100, whole = TRUE, call = call)
-  list(smoothness = as.double(smoothness), n_neighbors = as.integer(n_neighbors), range = if (!is.null(rho)) 1 / rho)
+  tiled <- spatial_model[["tiled"]] %||% (n_nodes > 4000)
+  check_flag(tiled, setting_arg("tiled"), call = call)
+  list(
+    smoothness = as.double(smoothness), n_neighbors = as.integer(n_neighbors), tiled = tiled,
+    range = if (!is.null(rho)) 1 / rho
+  )
 }
 
 field_quantiles <- function(spatial_model, call) {

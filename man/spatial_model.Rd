@@ -12,6 +12,7 @@ with a \code{name} and any of the settings below. A field never spans two sample
 
 \itemize{
 \item \code{"GP_Matern"}: a Gaussian process over the centers of small clusters of cells. Use this one for p-values.
+Its standard errors allow for the field's variation inside the clusters, unless you give the centers yourself.
 \item \code{"GP_INLA"}: a Bayesian Matern field on a triangle mesh (the SPDE approach), with credible intervals and Bayes
 factors. It does not need R-INLA.
 \item \code{"BYM2"}: a Bayesian mix of independent noise and an autoregression between adjacent clusters.
@@ -44,6 +45,8 @@ the metadata, they are the centers and nothing is clustered. The column after \c
 to hold it fixed, \code{rho}. With \code{nu = 0.5} the correlation is \code{exp(-rho * distance)}.
 \item \code{n_neighbors}, for \code{"GP_Matern"}: how many clusters each one is conditioned on in the sparse (Vecchia)
 approximation, at most 100. The default is 10, or 30 with up to 200 clusters.
+\item \code{tiled}, for \code{"GP_Matern"}: whether to thin the links between tiles of about 500 clusters, which keeps the cost
+in proportion to the cells and moves estimates by about 0.02 SE. The default is \code{TRUE} above 4,000 clusters.
 }
 }
 

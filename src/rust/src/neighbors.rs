@@ -148,8 +148,7 @@ fn rust_find_niches(arguments: List) -> List {
     respond(arguments, |a| {
         with_search(a, |search| {
             let (types, n_types, k) = (a.indices("types")?, a.value("n_types")?, a.value("k")?);
-            let niches =
-                in_parallel(a, |progress| Ok(find_niches(&search, &types, n_types, k, progress)))?;
+            let niches = in_parallel(a, |_| Ok(find_niches(&search, &types, n_types, k)))?;
             // R reads a code past the last niche as missing.
             let niche = from_one(niches.niche.iter().map(|niche| niche.unwrap_or(k)));
             Ok(list!(niche = niche, composition = niches.composition.concat()))
@@ -169,8 +168,7 @@ fn rust_overlap(arguments: List) -> List {
             n_types: a.value("n_types")?,
         };
         let answer = |adjacency: Adjacency| {
-            let means =
-                in_parallel(a, |progress| Ok(overlap(counts, &cells, &adjacency, progress)))?;
+            let means = in_parallel(a, |_| Ok(overlap(counts, &cells, &adjacency)))?;
             Ok(list!(
                 own = means.own_mean,
                 neighbor = means.neighbor_mean,

@@ -26,9 +26,7 @@ fn rust_cluster_cells(arguments: List) -> List {
     respond(arguments, |a| {
         let (points, sample) = (a.points("coords")?, a.indices("sample")?);
         let (k, seed) = (a.value("k")?, a.value("seed")?);
-        let clusters = in_parallel(a, |progress| {
-            Ok(kmeans::cluster_cells(&points, &sample, k, seed, progress))
-        })?;
+        let clusters = in_parallel(a, |_| Ok(kmeans::cluster_cells(&points, &sample, k, seed)))?;
         Ok(list!(
             cluster = from_one(clusters.cluster),
             centers = by_column(&clusters.centers),
@@ -45,7 +43,7 @@ fn rust_mesh_cells(arguments: List) -> List {
             max_edge: a.optional("max_edge", Arguments::points)?.map(|pair| pair[0]),
             margin: a.points("margin")?[0],
         };
-        let mesh = in_parallel(a, |progress| mesh_cells(&points, &sample, &options, progress))?;
+        let mesh = in_parallel(a, |_| mesh_cells(&points, &sample, &options))?;
         Ok(list!(
             nodes = by_column(&mesh.nodes),
             sample = from_one(mesh.sample),

@@ -1,6 +1,8 @@
 //! Runs work on worker threads while the calling thread reports progress and listens for a stop.
 
+use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
@@ -21,9 +23,20 @@ impl Progress {
         self.done.fetch_add(items, Relaxed);
     }
 
-    /// Long loops ask this and return early; whatever they return is discarded.
-    pub fn is_stopped(&self) -> bool {
+    fn is_stopped(&self) -> bool {
         self.stopped.load(Relaxed)
+    }
+}
+
+thread_local! {
+    /// On a worker, the progress of the run that it belongs to.
+    static RUN: OnceCell<Arc<Progress>> = const { OnceCell::new() };
+}
+
+/// Long loops call this. If the run was stopped, it unwinds to [`supervise`], without a message.
+pub fn leave_if_stopped() {
+    if RUN.with(|run| run.get().is_some_and(|progress| progress.is_stopped())) {
+        resume_unwind(Box::new(()));
     }
 }
 
@@ -35,11 +48,13 @@ pub fn supervise<T: Send>(
     mut keep_going: impl FnMut(usize) -> bool,
     work: impl FnOnce(&Progress) -> Result<T> + Send,
 ) -> Result<T> {
+    let shared = Arc::new(Progress::default());
+    let (progress, for_workers) = (&*shared, Arc::clone(&shared));
     let pool = rayon::ThreadPoolBuilder::new()
         .num_threads(threads.max(1))
+        .start_handler(move |_| RUN.with(|run| _ = run.set(Arc::clone(&for_workers))))
         .build()
         .map_err(|cause| Error::Invalid(format!("cannot start {threads} threads: {cause}")))?;
-    let progress = &Progress::default();
     let (sender, receiver) = channel();
     let outcome = pool.in_place_scope(|scope| {
         scope.spawn(move |_| {

@@ -6,7 +6,7 @@
 use rayon::prelude::*;
 
 use super::counts::SparseColumns;
-use crate::batch::Progress;
+use crate::batch::leave_if_stopped;
 use crate::spatial::radius::{Neighbor, Neighborhoods};
 
 /// Weights are found for this many cells at a time, which bounds their memory.
@@ -47,12 +47,7 @@ pub struct Overlap {
     pub neighbors_per_cell: f64,
 }
 
-pub fn overlap(
-    counts: SparseColumns,
-    cells: &Cells,
-    adjacency: &Adjacency,
-    progress: &Progress,
-) -> Overlap {
+pub fn overlap(counts: SparseColumns, cells: &Cells, adjacency: &Adjacency) -> Overlap {
     let &Cells { types, n_types, .. } = cells;
     let count_neighbors = |buffer: &mut _, cell: usize| {
         let (mut all, mut foreign) = (0usize, 0u32);
@@ -85,7 +80,8 @@ pub fn overlap(
     // Each thread sums a band of genes, into the neighbor sums of each type and then the own sums.
     let width = counts.n_rows.div_ceil(rayon::current_num_threads());
     let mut bands = vec![vec![0.0; 2 * n_types * width]; counts.n_rows.div_ceil(width)];
-    for start in (0..types.len()).step_by(BLOCK).take_while(|_| !progress.is_stopped()) {
+    for start in (0..types.len()).step_by(BLOCK) {
+        leave_if_stopped();
         let block = start..types.len().min(start + BLOCK);
         let scratch = || (Vec::new(), vec![0.0; n_types + 1]);
         let weights: Vec<_> = block.clone().into_par_iter().map_init(scratch, weights_of).collect();

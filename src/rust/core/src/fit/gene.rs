@@ -5,10 +5,10 @@ use std::time::Instant;
 use super::inference::{influence, uncertainty};
 use super::laplace::{Criterion, Gene, Laplace};
 use super::model::{Method, Model};
-use super::optimizer::{Point, maximize, values};
+use super::optimizer::{Optimum, Tolerance, maximize, values};
 use super::posterior::integrate;
 use super::separation::{Separation, fit_pilot, fixed_gram};
-use crate::batch::Progress;
+use super::system::Term;
 use crate::data::counts::GeneRow;
 use crate::data::covariate::CovariateSummary;
 use crate::error::Failure;
@@ -62,7 +62,7 @@ pub struct Workspace<'a> {
 }
 
 impl<'a> Workspace<'a> {
-    pub fn new(model: &'a Model, progress: &'a Progress) -> Self {
+    pub fn new(model: &'a Model) -> Self {
         let (n_cells, n_fixed) = (model.order.len(), model.fixed.n_fixed);
         let mut gene = Gene {
             response: Response { values: vec![0.0; n_cells], gamma_terms: Default::default() },
@@ -70,7 +70,6 @@ impl<'a> Workspace<'a> {
             covariates: vec![0.0; n_cells * model.n_covariates],
             fixed_precision: vec![0.0; n_fixed * n_fixed],
             n_dropped: 0,
-            progress,
         };
         let mut pilot = Laplace::new(&model.fixed, n_cells);
         (n_fixed - model.n_covariates..n_fixed)
@@ -119,9 +118,9 @@ impl<'a> Workspace<'a> {
         fit.likelihood_ratios = vec![f64::NAN; self.model.tests.len()];
         if let Some(separation) = separation {
             self.set_pseudo_counts(&separation, 0.0);
-            let (tests, tolerance) = (&self.model.tests, self.tolerance());
+            let (tests, tolerance) = (&self.model.tests, self.tolerance().gain);
             let laplace = self.mixed.as_mut().unwrap_or(&mut self.pilot);
-            let start = (&optimum, &fit.covariance[..]);
+            let start = (&optimum.point, &fit.covariance[..]);
             fit.likelihood_ratios =
                 separation.likelihood_ratios(laplace, &mut self.gene, start, tests, tolerance);
             fit.unbounded = separation.directions;
@@ -203,13 +202,12 @@ impl<'a> Workspace<'a> {
         fit_pilot(&mut self.pilot, &self.gene)
     }
 
-    /// The gain in log-likelihood below which a search stops. With a field it leaves `theta` within
-    /// 0.05 of its standard errors, which moves no test; cheaper models are taken further.
-    fn tolerance(&self) -> f64 {
-        match (self.model.options.correlated_field, &self.mixed) {
-            (true, _) => 1e-3,
-            (false, Some(_)) => 1e-7,
-            (false, None) => 1e-9,
+    /// With a field, the search stops once more steps would move no test. Cheaper models go further.
+    fn tolerance(&self) -> Tolerance {
+        match (self.model.options.correlated_field, &self.model.mixed) {
+            (true, Some(system)) => Tolerance::of_field(system.size()),
+            (false, Some(_)) => Tolerance::strict(1e-7),
+            (_, None) => Tolerance::strict(1e-9),
         }
     }
 
@@ -234,7 +232,7 @@ impl<'a> Workspace<'a> {
             (
                 1.0,
                 (0.4 * excess.ln_1p()).max(0.02),
-                if terms.is_empty() { excess } else { 0.5 * excess },
+                if terms.is_empty() { excess } else { 0.6 * excess },
             )
         } else if excess.is_finite() && excess > 1e-20 * vectorized!(dot(values, values)) / n_cells
         {
@@ -251,21 +249,22 @@ impl<'a> Workspace<'a> {
             .collect())
     }
 
-    fn maximize(&mut self, fit: &mut GeneFit) -> Result<Point, Failure> {
+    fn maximize(&mut self, fit: &mut GeneFit) -> Result<Optimum, Failure> {
         let (parameters, criterion, tolerance) =
             (self.starting_parameters()?, self.criterion(), self.tolerance());
         let (family, coefficients) =
             (self.model.options.family, self.pilot.coefficients().to_vec());
         let laplace = self.mixed.as_mut().unwrap_or(&mut self.pilot);
         laplace.restart(family, &coefficients);
-        let optimum;
-        (optimum, fit.iterations) =
-            maximize(laplace, &self.gene, parameters, criterion, tolerance)?;
+        let optimum = maximize(laplace, &self.gene, parameters, criterion, tolerance)?;
+        let point = &optimum.point;
+        fit.iterations = optimum.iterations;
         fit.coefficients = laplace.coefficients().to_vec();
-        fit.log_likelihood = optimum.value - laplace.system.log_prior(&values(&optimum.parameters));
+        fit.log_likelihood = point.value + optimum.remaining_gain
+            - laplace.system.log_prior(&values(&point.parameters));
 
         let (dispersion, slope) = family.reported_dispersion(laplace.dispersion);
-        let information = optimum.derivatives.information.last().copied().unwrap_or(f64::NAN);
+        let information = point.derivatives.information.last().copied().unwrap_or(f64::NAN);
         (fit.dispersion, fit.dispersion_se) = (dispersion, slope.abs() / information.sqrt());
         Ok(optimum)
     }
@@ -295,16 +294,23 @@ impl<'a> Workspace<'a> {
         Ok(())
     }
 
-    fn summarize_mixed(&mut self, optimum: &Point, fit: &mut GeneFit) -> Result<(), Failure> {
+    fn summarize_mixed(&mut self, optimum: &Optimum, fit: &mut GeneFit) -> Result<(), Failure> {
         let (options, criterion, gene) = (self.model.options, self.criterion(), &self.gene);
         let laplace = self.mixed.as_mut().expect("the model has random effects");
-        let (system, theta) = (laplace.system, values(&optimum.parameters));
-        let describe =
-            |term: &super::system::Term| term.effect.describe(&theta[term.parameters.clone()]);
+        let (system, point) = (laplace.system, &optimum.point);
+        // The results follow the optimizer's last step to first order.
+        let mut latent = vec![0.0; system.size()];
+        let theta = values(&point.stepped(&optimum.remaining_step, &mut latent));
+        fit.coefficients = latent[..system.n_fixed].to_vec();
+        if let Some(&dispersion) = theta.get(system.n_random_parameters()) {
+            fit.dispersion = options.family.reported_dispersion(dispersion).0;
+        }
+        let describe = |term: &Term| term.effect.describe(&theta[term.parameters.clone()]);
         fit.terms = system.terms.iter().map(describe).collect();
-        if let Some(term) = system.terms.last().filter(|_| options.keep_field) {
-            let nodes = term.latent.start..term.latent.start + term.effect.n_field_nodes();
-            fit.field = laplace.latent[nodes.clone()].to_vec();
+        let last = system.terms.last().expect("the model has random effects");
+        if options.keep_field {
+            let nodes = last.latent.start..last.latent.start + last.effect.n_field_nodes();
+            fit.field = latent[nodes.clone()].to_vec();
             let variance = |node: usize| {
                 laplace.inverse.values[system.pattern.position([node as u32; 2]) as usize]
             };
@@ -312,30 +318,36 @@ impl<'a> Workspace<'a> {
         }
 
         let fixed = laplace.fixed_columns();
-        let omitted = system.terms.last().and_then(|term| {
-            let mut influence = || influence(laplace, gene, &fixed, &self.model.order);
-            term.effect.omitted_covariance(&theta[term.parameters.clone()], &mut influence)
-        });
+        let mut influence = || influence(laplace, gene, &fixed, &self.model.order);
+        let omitted =
+            last.effect.omitted_covariance(&theta[last.parameters.clone()], &mut influence);
         let exact = (!options.family.is_count() && !options.correlated_field).then_some(criterion);
-        let uncertainty = uncertainty(laplace, gene, optimum, &fixed, exact)?;
+        let uncertainty = uncertainty(laplace, gene, point, &fixed, exact)?;
         (fit.covariance, fit.covariance_spread) = (fixed.covariance, uncertainty.covariance_spread);
+        if let Some(field) = system.bayesian_term(&theta) {
+            let posterior = integrate(laplace, gene, point, &fit.covariance, field)?;
+            (fit.coefficients, fit.covariance) = (posterior.mean, posterior.scale);
+            *fit.terms.last_mut().expect("the field is the last term") = posterior.field_mean;
+            fit.field_uncertainty = posterior.field_sd;
+        } else {
+            let mut moved = fit.covariance.clone();
+            for (k, slope) in &uncertainty.covariance_slopes {
+                add_scaled(&mut moved, point.parameters[*k].value - theta[*k], slope);
+            }
+            if DenseCholesky::of(&moved).is_ok() {
+                fit.covariance = moved;
+            }
+        }
         if let Some(omitted) = omitted {
             let gain = positive_part(&omitted, &fit.covariance)?;
             add_scaled(&mut fit.covariance, 1.0, &gain);
         }
-        // Standard errors follow glmmTMB for counts in groups; otherwise lmer and spaMM.
-        if options.family.is_count() && !options.correlated_field {
-            add_scaled(&mut fit.covariance, 1.0, &uncertainty.added_covariance);
-        }
-        if let Some(field) = system.bayesian_term(&theta) {
-            let posterior = integrate(laplace, gene, optimum, &fit.covariance, field)?;
-            (fit.coefficients, fit.covariance) = (posterior.mean, posterior.scale);
-            *fit.terms.last_mut().expect("the field is the last term") = posterior.field_mean;
-            fit.field_uncertainty = posterior.field_sd;
-        }
-        // A field's many effects bias the joint mode of `b`, most where counts are sparse.
         if options.correlated_field {
-            add_scaled(&mut fit.coefficients, 1.0, &optimum.derivatives.drift);
+            // A field's many effects bias the joint mode of `b`, most where counts are sparse.
+            add_scaled(&mut fit.coefficients, 1.0, &point.derivatives.drift);
+        } else if options.family.is_count() {
+            // Standard errors follow glmmTMB for counts in groups; otherwise lmer and spaMM.
+            add_scaled(&mut fit.covariance, 1.0, &uncertainty.added_covariance);
         }
         Ok(())
     }

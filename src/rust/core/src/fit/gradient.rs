@@ -46,7 +46,6 @@ impl Laplace<'_> {
             self.find_leverages(gene, criterion)?;
             add_scaled(&mut out.drift, -0.5, &self.skew);
             add_scaled(&mut out.drift, -1.0, &self.tilt);
-            self.cholesky.solve(&mut out.drift);
         }
         self.add_random_terms(parameters, &mut out);
         if let Some(dispersion) = parameters.get(system.n_random_parameters()) {
@@ -54,7 +53,9 @@ impl Laplace<'_> {
         }
 
         let pulls = out.sensitivity.clone();
+        out.sensitivity.append(&mut out.drift);
         self.cholesky.solve(&mut out.sensitivity);
+        out.drift = out.sensitivity.split_off(pulls.len());
         for (k, pull) in pulls.chunks_exact(system.size()).enumerate() {
             out.gradient[k] += vectorized!(dot(&out.drift, pull));
             let diagonal = k * (n_parameters + 1);

@@ -22,6 +22,8 @@ pub struct Uncertainty {
     pub covariance_spread: Vec<f64>,
     /// The covariance of `b` that comes from its moving with `theta`.
     pub added_covariance: Vec<f64>,
+    /// For each free parameter, its index and minus the derivative of `cov(b)`.
+    pub covariance_slopes: Vec<(usize, Vec<f64>)>,
 }
 
 /// With `exact`, the information on `theta` is the observed one, as in lmerTest; finding it moves
@@ -36,7 +38,7 @@ pub fn uncertainty(
     let (system, n_parameters) = (laplace.system, optimum.parameters.len());
     let free: Vec<usize> =
         (0..n_parameters).filter(|&k| optimum.parameters[k].is_interior()).collect();
-    let covariance_slopes =
+    let covariance_slopes: Vec<_> =
         free.iter().map(|&k| covariance_slope(laplace, gene, fixed, k)).collect();
     let coefficient_slope = |&k: &usize| {
         optimum.derivatives.sensitivity[k * system.size()..][..system.n_fixed].to_vec()
@@ -68,7 +70,7 @@ pub fn uncertainty(
         };
         (0..n_quantities).map(changes).collect()
     };
-    let spread = per_sd(covariance_slopes, fixed.covariance.len());
+    let spread = per_sd(covariance_slopes.clone(), fixed.covariance.len());
     Ok(Uncertainty {
         covariance_spread: (0..n_parameters)
             .flat_map(|k| spread.iter().map(move |x| x[k]))
@@ -77,6 +79,7 @@ pub fn uncertainty(
             free.iter().map(coefficient_slope).collect(),
             system.n_fixed,
         )),
+        covariance_slopes: free.iter().copied().zip(covariance_slopes).collect(),
     })
 }
 

@@ -3,7 +3,6 @@
 use std::f64::consts::TAU;
 
 use super::system::System;
-use crate::batch::Progress;
 use crate::error::Failure;
 use crate::family::likelihood::{Family, Likelihood, Response};
 use crate::linalg::dense::DenseCholesky;
@@ -38,7 +37,6 @@ pub struct Gene<'a> {
     /// A prior precision of `b`, by column. It pins dropped covariates and imposes null hypotheses.
     pub fixed_precision: Vec<f64>,
     pub n_dropped: usize,
-    pub progress: &'a Progress,
 }
 
 pub struct Laplace<'a> {
@@ -171,9 +169,6 @@ impl<'a> Laplace<'a> {
 
     /// Builds `H` from the current weights and factorizes it.
     pub fn factorize(&mut self, gene: &Gene) -> Result<(), Failure> {
-        if gene.progress.is_stopped() {
-            return Err(Failure::NotConverged);
-        }
         self.matrix.fill(0.0);
         for (&position, &value) in self.system.fixed_positions.iter().zip(&gene.fixed_precision) {
             self.matrix[position as usize] = value;

@@ -108,7 +108,7 @@ impl Model {
         progress: &Progress,
     ) -> Vec<std::result::Result<GeneFit, Failure>> {
         let rows = GeneRows::gather(counts, genes, &self.columns);
-        let new_workspace = || (Workspace::new(self, progress), covariates.workspace());
+        let new_workspace = || (Workspace::new(self), covariates.workspace());
         map_genes(genes.len(), progress, new_workspace, |gene, (work, covariate_work)| {
             work.fit(rows.gene(gene), |response, columns| {
                 covariates.fill(gene, response, covariate_work, columns)

@@ -11,10 +11,48 @@ use crate::math::simd::{add_scaled, dot};
 const MAX_ITERATIONS: usize = 200;
 /// The longest step of a parameter, on its working scale.
 const LONGEST_STEP: f64 = 2.0;
+/// The likelihood is far from quadratic in a range.
+const LONGEST_RANGE_STEP: f64 = 1.2;
 /// Over longer steps the mean curvature says little about the present one.
 const LONGEST_SECANT: f64 = 1.0;
 /// A search that can climb no further counts as converged if it promised less than this.
 const NEGLIGIBLE_GAIN: f64 = 0.05;
+
+/// The longest step over which the results are extrapolated.
+const LONGEST_REMAINDER: f64 = 0.3;
+
+/// When a search ends.
+#[derive(Clone, Copy)]
+pub struct Tolerance {
+    /// A step that promises less than this is not worth taking.
+    pub gain: f64,
+    /// A short step that promises less than this is left to extrapolation.
+    pub remaining_gain: f64,
+    /// The most that the last Newton step toward the mode may have changed the fit.
+    pub mode_change: f64,
+}
+
+impl Tolerance {
+    pub fn strict(gain: f64) -> Self {
+        Self { gain, remaining_gain: gain, mode_change: 50.0 * gain }
+    }
+
+    /// For a field of `size` effects. Gains grow with the size, so this leaves about the same small
+    /// relative error in `theta` at any size.
+    pub fn of_field(size: usize) -> Self {
+        let size = size as f64;
+        Self { gain: 1e-3, remaining_gain: 0.03 + 2e-5 * size, mode_change: 0.05 + 3e-4 * size }
+    }
+}
+
+pub struct Optimum {
+    pub point: Point,
+    /// The last step, on the working scale, which was not taken; and what it promised.
+    pub remaining_step: Vec<f64>,
+    pub remaining_gain: f64,
+    /// The number of points tried.
+    pub iterations: usize,
+}
 
 /// An evaluated `theta`.
 pub struct Point {
@@ -112,9 +150,12 @@ impl Point {
         let (position, gradient) = &path[path.len() - 1];
         let mut curvature = self.working_information(|_| 1e-6);
 
-        // For one variance, the Newton step is `1 - now / best`, where `ln(best / now)` is wanted.
-        for k in (0..size).filter(|&k| self.parameters[k].scale == Scale::Variance) {
-            let newton = (gradient[k] / curvature[k * (size + 1)]).clamp(-8.0, 0.7);
+        // For a variance or a range, the Newton step is about `1 - now / best`, where
+        // `ln(best / now)` is wanted.
+        let is_reciprocal =
+            |&k: &usize| matches!(self.parameters[k].scale, Scale::Variance | Scale::Length);
+        for k in (0..size).filter(is_reciprocal) {
+            let newton = (gradient[k] / curvature[k * (size + 1)]).clamp(-8.0, 0.5);
             let factor =
                 if newton.abs() > 1e-6 { (-newton / (-newton).ln_1p()).sqrt() } else { 1.0 };
             for other in 0..size {
@@ -133,7 +174,12 @@ impl Point {
         let limits: Vec<(f64, f64)> =
             (self.parameters.iter().zip(&self.derivatives.scales).zip(position))
                 .map(|((at, scale), from)| {
-                    (scale.to_working(at.lower) - from, scale.to_working(at.upper) - from)
+                    let longest =
+                        if *scale == Scale::Length { LONGEST_RANGE_STEP } else { f64::MAX };
+                    (
+                        (scale.to_working(at.lower) - from).max(-longest),
+                        (scale.to_working(at.upper) - from).min(longest),
+                    )
                 })
                 .map(|(down, up)| (down.max(-radius), up.min(radius)))
                 .collect();
@@ -221,27 +267,26 @@ fn update_tilt(laplace: &mut Laplace, drift: &[f64]) -> Result<f64, Failure> {
     Ok(0.5 * dot(&change, drift))
 }
 
-/// Climbs from `parameters` until a step promises less than `tolerance`, and leaves `laplace` at the
-/// returned point. Also returns the number of points tried.
+/// Climbs from `parameters`, and leaves `laplace` at the returned point.
 pub fn maximize(
     laplace: &mut Laplace,
     gene: &Gene,
     mut parameters: Vec<Parameter>,
     criterion: Criterion,
-    tolerance: f64,
-) -> Result<(Point, usize), Failure> {
-    let (system, final_change) = (laplace.system, 50.0 * tolerance);
+    tolerance: Tolerance,
+) -> Result<Optimum, Failure> {
+    let system = laplace.system;
     let mut best: Option<Point> = None;
     let mut path = Vec::new();
     let (mut radius, mut step_length, mut tilt_gain) = (LONGEST_STEP, LONGEST_STEP, 0.0);
     // Far from the optimum a rough mode is enough.
-    let mut allowed_change = 1.0 + 0.02 * system.size() as f64;
-    let mut is_stuck = false;
+    let mut allowed_change = 1.0 + 0.05 * system.size() as f64;
+    let (mut promised, mut is_stuck) = (0.0, false);
     for iteration in 1..=MAX_ITERATIONS {
         let theta = values(&parameters);
         let reached = laplace.find_mode(gene, &theta, allowed_change).and_then(|change| {
             if let Some(best) = best.as_ref().filter(|_| !is_stuck) {
-                let slack = tolerance + 0.1 * (change + best.mode_change);
+                let slack = tolerance.gain + 0.1 * (change + best.mode_change);
                 if laplace.objective(gene, criterion)? + system.log_prior(&theta)
                     < best.value - slack
                 {
@@ -252,9 +297,14 @@ pub fn maximize(
         });
         let advanced = reached.is_ok();
         let point = match (reached, best.take()) {
-            (Ok(point), _) if is_stuck => return Ok((point, iteration)),
-            (Ok(point), _) => {
-                radius = LONGEST_STEP.min(2.0 * radius);
+            (Ok(point), previous) => {
+                // Without this, rough modes could let the search swing between two points.
+                let fell_short = previous.is_some_and(|previous| {
+                    promised > tolerance.remaining_gain.max(NEGLIGIBLE_GAIN)
+                        && point.value - previous.value < 0.2 * promised
+                });
+                radius =
+                    if fell_short { 0.6 * step_length } else { LONGEST_STEP.min(2.0 * radius) };
                 // Without random terms the information is exact, and needs no secants.
                 let kept = if system.terms.is_empty() { 0 } else { 2 };
                 path.drain(..path.len().saturating_sub(kept));
@@ -273,17 +323,28 @@ pub fn maximize(
         };
 
         let (step, gain) = point.propose(&path, radius);
-        if gain + tilt_gain < tolerance || radius < 1e-7 {
-            if point.propose(&path, LONGEST_STEP).1 > NEGLIGIBLE_GAIN && !advanced {
+        step_length = step.iter().fold(0.0, |longest, step| step.abs().max(longest));
+        let is_short = step_length < LONGEST_REMAINDER.min(0.99 * radius);
+        let is_flat = gain + tilt_gain < tolerance.gain || radius < 1e-7;
+        let is_near = is_flat || (is_short && gain + tilt_gain < tolerance.remaining_gain);
+        if is_stuck || (is_near && advanced && point.mode_change <= tolerance.mode_change) {
+            let share = f64::from(is_short && !is_stuck);
+            return Ok(Optimum {
+                point,
+                remaining_step: step.iter().map(|step| share * step).collect(),
+                remaining_gain: share * (gain + tilt_gain),
+                iterations: iteration,
+            });
+        }
+        if is_flat && !advanced {
+            if point.propose(&path, LONGEST_STEP).1 > NEGLIGIBLE_GAIN.max(tolerance.remaining_gain)
+            {
                 return Err(Failure::NotConverged);
             }
-            if advanced && point.mode_change <= final_change {
-                return Ok((point, iteration));
-            }
-            is_stuck = !advanced;
+            is_stuck = true;
         }
-        allowed_change = final_change.max((gain + tilt_gain).min(allowed_change));
-        step_length = step.iter().fold(0.0, |longest, step| step.abs().max(longest));
+        allowed_change = tolerance.mode_change.max((gain + tilt_gain).min(allowed_change));
+        promised = gain;
         parameters = point.stepped(&step, &mut laplace.latent);
         best = Some(point);
     }

@@ -1,7 +1,7 @@
 //! Genes whose maximum-likelihood estimate is infinite, as when a level has no counts.
 
 use super::laplace::{Criterion, Gene, Laplace};
-use super::optimizer::{Point, maximize};
+use super::optimizer::{Point, Tolerance, maximize};
 use crate::error::Failure;
 use crate::linalg::dense::{dependent_columns, times};
 use crate::math::simd::{add_scaled, dot, sum_by};
@@ -111,9 +111,9 @@ impl Separation {
             }
             laplace.restart(laplace.family, &penalized.latent);
             let start = penalized.parameters.clone();
-            let tolerance = tolerance.max(1e-6);
+            let tolerance = Tolerance::strict(tolerance.max(1e-6));
             maximize(laplace, gene, start, Criterion::MarginalAtMode, tolerance)
-                .map(|(best, _)| best.value)
+                .map(|best| best.point.value)
         };
         let mut unrestricted = None;
         let mut statistic = |test: &Vec<f64>| {

@@ -4,7 +4,6 @@ use super::design::Slot;
 use super::laplace::{Criterion, Gene, Laplace};
 use super::optimizer::{Point, values};
 use super::system::{System, Term};
-use crate::batch::Progress;
 use crate::family::likelihood::{Family, Response};
 use crate::linalg::dense::DenseCholesky;
 use crate::math::simd::dot;
@@ -39,7 +38,7 @@ fn effects() -> Vec<Box<dyn RandomEffect>> {
     let slopes: Vec<f64> =
         (0..3 * N_CELLS).map(|i| if i < N_CELLS { 1.0 } else { noise(i, 3) }).collect();
     let prior = TailPrior { bound: 0.5, probability: 0.5 };
-    let process = ProcessOptions { smoothness: 0.5, n_neighbors: 5, range: None };
+    let process = ProcessOptions { smoothness: 0.5, n_neighbors: 5, tiled: false, range: None };
     let mesh = Mesh { nodes: nodes.clone(), triangles, corners, weights: &weights };
     vec![
         Box::new(Grouped::new((0..N_CELLS).map(|cell| cell / 25).collect(), &slopes).unwrap()),
@@ -100,7 +99,6 @@ fn gradients_match_finite_differences() {
         covariates: Vec::new(),
         fixed_precision: vec![0.0; 4],
         n_dropped: 0,
-        progress: &Progress::default(),
     };
     for effect in effects() {
         let crossed = Grouped::intercepts((0..N_CELLS).map(|cell| cell % 7).collect()).unwrap();

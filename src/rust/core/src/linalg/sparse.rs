@@ -12,7 +12,9 @@ use faer::sparse::linalg::cholesky::{
 use faer::sparse::linalg::{SupernodalThreshold, SymbolicSupernodalParams};
 use faer::sparse::{SparseColMatRef, SymbolicSparseColMat};
 use faer::{Par, Side};
+use rayon::slice::ParallelSliceMut;
 
+use crate::batch::leave_if_stopped;
 use crate::error::{Error, Failure, Result};
 use crate::math::simd::{add_scaled, dot};
 use crate::vectorized;
@@ -25,12 +27,17 @@ const RELAXATION: &[(usize, f64)] = &[(4, 1.0), (16, 0.8), (48, 0.2), (usize::MA
 
 /// `out += A x`, where `A` is symmetric and `entries` lists one of each mirrored pair.
 pub fn add_product(entries: &[Entry], values: &[f64], x: &[f64], out: &mut [f64]) {
+    // Entries mostly come column by column, so a column's sum can stay in a register.
+    let (mut current, mut total) = (0, 0.0);
     for (&[row, column], &value) in entries.iter().zip(values) {
-        out[row as usize] += value * x[column as usize];
-        if row != column {
-            out[column as usize] += value * x[row as usize];
+        if column != current {
+            out[current as usize] += total;
+            (current, total) = (column, 0.0);
         }
+        out[row as usize] += value * x[column as usize];
+        total += if row == column { 0.0 } else { value * x[row as usize] };
     }
+    out[current as usize] += total;
 }
 
 /// Where a matrix is nonzero, with the elimination order and the factor's structure.
@@ -55,7 +62,8 @@ fn lower_triangle(size: usize, entries: impl Iterator<Item = Entry>) -> Symbolic
         .chain((0..size as u32).map(|index| [index; 2]))
         .map(|[a, b]| u64::from(a.min(b)) << 32 | u64::from(a.max(b)))
         .collect();
-    keys.sort_unstable();
+    keys.par_sort_unstable();
+    leave_if_stopped();
     keys.dedup();
     let start_of = |column| keys.partition_point(|key| key >> 32 < column) as u32;
     let starts = (0..=size as u64).map(start_of).collect();
@@ -162,12 +170,13 @@ impl<'a> SparseCholesky<'a> {
             pattern,
             factor: vec![0.0; structure.len_val()],
             scratch: MemBuffer::new(needs),
-            reordered: vec![0.0; pattern.size()],
+            reordered: Vec::new(),
             front: vec![0.0; pattern.size()],
         }
     }
 
     pub fn factorize(&mut self, values: &[f64]) -> std::result::Result<(), Failure> {
+        leave_if_stopped();
         factorize_supernodal_numeric_llt(
             &mut self.factor,
             SparseColMatRef::new(self.pattern.lower.as_ref(), values),
@@ -189,15 +198,18 @@ impl<'a> SparseCholesky<'a> {
         2.0 * pivots.map(|pivot| pivot.ln()).sum::<f64>()
     }
 
-    /// Replaces each column `b` by `A^-1 b`.
+    /// Replaces each column `b` by `A^-1 b`. All are solved in one pass over the factor.
     pub fn solve(&mut self, columns: &mut [f64]) {
-        let index_at = self.pattern.order().0;
-        for column in columns.chunks_exact_mut(self.pattern.size()) {
-            for (value, &index) in self.reordered.iter_mut().zip(index_at) {
-                *value = column[index as usize];
-            }
-            vectorized!(self.substitute());
-            for (&value, &index) in self.reordered.iter().zip(index_at) {
+        let (size, index_at) = (self.pattern.size(), self.pattern.order().0);
+        self.reordered.clear();
+        for column in columns.chunks_exact(size) {
+            self.reordered.extend(index_at.iter().map(|&index| column[index as usize]));
+        }
+        vectorized!(self.substitute());
+        for (column, solved) in
+            columns.chunks_exact_mut(size).zip(self.reordered.chunks_exact(size))
+        {
+            for (&value, &index) in solved.iter().zip(index_at) {
                 column[index as usize] = value;
             }
         }
@@ -205,35 +217,52 @@ impl<'a> SparseCholesky<'a> {
 
     #[inline(always)]
     fn substitute(&mut self) {
-        let x = &mut self.reordered[..];
-        let n_supernodes = self.pattern.n_supernodes();
-        for index in 0..n_supernodes {
-            let node = self.pattern.supernode(index);
-            let front = &mut self.front[..node.below.len()];
-            front.fill(0.0);
-            let own = &mut x[node.start..][..node.width];
-            let columns = self.factor[node.block].chunks_exact(node.width + front.len());
-            for (j, column) in columns.enumerate() {
-                let solved = own[j] / column[j];
-                own[j] = solved;
-                add_scaled(&mut own[j + 1..], -solved, &column[j + 1..node.width]);
-                add_scaled(front, solved, &column[node.width..]);
-            }
-            for (&row, value) in node.below.iter().zip(front) {
-                x[row as usize] -= *value;
+        let (size, n_supernodes) = (self.pattern.size(), self.pattern.n_supernodes());
+        for node in (0..n_supernodes).map(|index| self.pattern.supernode(index)) {
+            for x in self.reordered.chunks_exact_mut(size) {
+                node.forward(&self.factor, x, &mut self.front);
             }
         }
-        for index in (0..n_supernodes).rev() {
-            let node = self.pattern.supernode(index);
-            let front = &mut self.front[..node.width + node.below.len()];
-            for (&row, value) in node.below.iter().zip(&mut front[node.width..]) {
-                *value = x[row as usize];
+        for node in (0..n_supernodes).rev().map(|index| self.pattern.supernode(index)) {
+            for x in self.reordered.chunks_exact_mut(size) {
+                node.backward(&self.factor, x, &mut self.front);
             }
-            let columns = self.factor[node.block].chunks_exact(front.len());
-            for (j, column) in columns.enumerate().rev() {
-                front[j] = (x[node.start + j] - dot(&column[j + 1..], &front[j + 1..])) / column[j];
-                x[node.start + j] = front[j];
-            }
+        }
+    }
+}
+
+impl Supernode<'_> {
+    #[inline(always)]
+    fn forward(&self, factor: &[f64], x: &mut [f64], scratch: &mut [f64]) {
+        let front = &mut scratch[..self.below.len()];
+        front.fill(0.0);
+        let own = &mut x[self.start..][..self.width];
+        let columns = factor[self.block.clone()].chunks_exact(self.width + front.len());
+        for (j, column) in columns.enumerate() {
+            let solved = own[j] / column[j];
+            own[j] = solved;
+            add_scaled(&mut own[j + 1..], -solved, &column[j + 1..self.width]);
+            add_scaled(front, solved, &column[self.width..]);
+        }
+        for (&row, value) in self.below.iter().zip(front) {
+            x[row as usize] -= *value;
+        }
+    }
+
+    #[inline(always)]
+    fn backward(&self, factor: &[f64], x: &mut [f64], scratch: &mut [f64]) {
+        let front = &mut scratch[..self.below.len()];
+        for (&row, value) in self.below.iter().zip(&mut *front) {
+            *value = x[row as usize];
+        }
+        let own = &mut x[self.start..][..self.width];
+        let columns = || factor[self.block.clone()].chunks_exact(self.width + front.len());
+        // These products do not wait for each other, unlike those within the triangle.
+        for (value, column) in own.iter_mut().zip(columns()) {
+            *value -= dot(&column[self.width..], front);
+        }
+        for (j, column) in columns().enumerate().rev() {
+            own[j] = (own[j] - dot(&column[j + 1..self.width], &own[j + 1..])) / column[j];
         }
     }
 }

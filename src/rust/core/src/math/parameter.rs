@@ -8,6 +8,8 @@ pub enum Scale {
     Positive { pivot: f64 },
     /// A variance: positive, with a pivot that follows the sampling variance of its effects.
     Variance,
+    /// A correlation range: stepped as its logarithm.
+    Length,
     /// Stepped as `asinh(value)`.
     Signed,
 }
@@ -34,6 +36,10 @@ impl Parameter {
     /// for zero, where a precision matrix would be infinite.
     pub fn variance(value: f64, unit: f64) -> Self {
         Self::new(value, 1e-9 * unit..=1e7 * unit, Scale::Variance)
+    }
+
+    pub fn length(value: f64, bounds: RangeInclusive<f64>) -> Self {
+        Self::new(value, bounds, Scale::Length)
     }
 
     pub fn signed(value: f64, limit: f64) -> Self {

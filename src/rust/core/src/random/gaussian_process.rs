@@ -20,6 +20,8 @@ const KNOT_STEP: f64 = 0.5;
 /// The range lies between these multiples of the nodes' spacing and of the largest sample's extent.
 const SHORTEST_RANGE: f64 = 0.2;
 const LONGEST_RANGE: f64 = 10.0;
+/// The search starts at this multiple of the spacing.
+const FIRST_RANGE: f64 = 6.0;
 
 #[derive(Deserialize)]
 pub struct ProcessOptions {
@@ -27,6 +29,8 @@ pub struct ProcessOptions {
     pub smoothness: f64,
     /// Earlier nodes on which each node is regressed.
     pub n_neighbors: usize,
+    /// Whether to cut large samples into tiles; see [`super::vecchia`].
+    pub tiled: bool,
     /// A range to hold fixed. By default it is estimated.
     pub range: Option<f64>,
 }
@@ -50,7 +54,7 @@ impl GaussianProcess {
         samples: &[usize],
         options: &ProcessOptions,
     ) -> Self {
-        let vecchia = Vecchia::new(centers, samples, options.n_neighbors);
+        let vecchia = Vecchia::new(centers, samples, options.n_neighbors, options.tiled);
         let mut gaps: Vec<f64> = vecchia.gaps().filter(|&gap| gap > 0.0).collect();
         gaps.sort_unstable_by(f64::total_cmp);
         let spacing = gaps.get(gaps.len() / 2).copied().unwrap_or(1.0);
@@ -63,14 +67,16 @@ impl GaussianProcess {
         let pairs = vecchia.rows().flat_map(|row| {
             (0..row.len()).flat_map(move |a| row[..=a].iter().map(move |&other| [row[a], other]))
         });
-        let (entries, targets) = merge_entries(pairs);
         let kernel = Matern::new(options.smoothness);
+        let ((entries, targets), within) = rayon::join(
+            || merge_entries(pairs),
+            || WithinClusters::new(cells?, &clusters, samples, kernel, &bounds),
+        );
         Self {
             factors: RangeGrid::new(vecchia, kernel, &bounds, KNOT_STEP),
-            within: cells
-                .and_then(|cells| WithinClusters::new(cells, &clusters, samples, kernel, &bounds)),
+            within,
             clusters,
-            range: Parameter::positive((spacing * extent).sqrt(), bounds, 0.0),
+            range: Parameter::length((FIRST_RANGE * spacing).min(extent / 4.0), bounds),
             entries,
             targets,
         }

@@ -9,6 +9,9 @@ pub mod spde;
 mod vecchia;
 mod within_clusters;
 
+use rayon::slice::ParallelSliceMut;
+
+use crate::batch::leave_if_stopped;
 use crate::linalg::sparse::Entry;
 use crate::math::parameter::Parameter;
 
@@ -156,7 +159,8 @@ fn members_by_sample(samples: &[usize]) -> Vec<Vec<usize>> {
 fn merge_entries(entries: impl Iterator<Item = Entry>) -> (Vec<Entry>, Vec<u32>) {
     let keys = entries.map(|[a, b]| u64::from(a.min(b)) << 32 | u64::from(a.max(b)));
     let mut keys: Vec<(u64, u32)> = keys.zip(0..).collect();
-    keys.sort_unstable_by_key(|&(key, _)| key);
+    keys.par_sort_unstable_by_key(|&(key, _)| key);
+    leave_if_stopped();
     let (mut merged, mut positions) = (Vec::new(), vec![0; keys.len()]);
     for same in keys.chunk_by(|a, b| a.0 == b.0) {
         for &(_, given) in same {

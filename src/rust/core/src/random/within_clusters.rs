@@ -53,7 +53,7 @@ impl WithinClusters {
         (total > 0.0).then(|| {
             let of_cell: Vec<usize> = clusters.iter().map(|&cluster| samples[cluster]).collect();
             let distance = MEAN_OVER_RMS * total / (cells.len() - samples.len()) as f64;
-            let vecchia = Vecchia::new(cells, &of_cell, N_NEIGHBORS);
+            let vecchia = Vecchia::new(cells, &of_cell, N_NEIGHBORS, false);
             let factors = RangeGrid::new(vecchia, kernel, ranges, KNOT_STEP);
             Self { factors, n_clusters: samples.len(), distance }
         })

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::lattice::{Sites, snap};
 use super::tree::Tree;
 use super::{Point, centroid, members_by_code, split_samples, squared_distance};
-use crate::batch::Progress;
+use crate::batch::leave_if_stopped;
 
 const MAX_LLOYD_STEPS: usize = 10;
 const GOLDEN_ANGLE: f64 = 2.399_963_229_728_653;
@@ -27,19 +27,13 @@ pub struct Clusters {
 
 /// Each sample gets its rounded share of `k`: at least one, and at most one per distinct position.
 /// `seed` turns the first cut, which gives another clustering of the same quality.
-pub fn cluster_cells(
-    points: &[Point],
-    sample: &[usize],
-    k: usize,
-    seed: f64,
-    progress: &Progress,
-) -> Clusters {
+pub fn cluster_cells(points: &[Point], sample: &[usize], k: usize, seed: f64) -> Clusters {
     let samples = split_samples(points, sample);
     let by_sample: Vec<_> = samples
         .par_iter()
         .map(|sample| {
             let share = (k as f64 * sample.cells.len() as f64 / points.len() as f64).round();
-            kmeans(&sample.points, (share as usize).max(1), seed, progress)
+            kmeans(&sample.points, (share as usize).max(1), seed)
         })
         .collect();
     let mut clusters = Clusters { cluster: vec![0; points.len()], ..Default::default() };
@@ -56,7 +50,7 @@ pub fn cluster_cells(
 }
 
 /// The members of each cluster.
-pub fn kmeans(points: &[Point], k: usize, seed: f64, progress: &Progress) -> Vec<Vec<usize>> {
+pub fn kmeans(points: &[Point], k: usize, seed: f64) -> Vec<Vec<usize>> {
     let sites = Sites::of(&snap(points));
     let n_sites = sites.points.len();
     if k >= n_sites {
@@ -71,14 +65,25 @@ pub fn kmeans(points: &[Point], k: usize, seed: f64, progress: &Progress) -> Vec
     };
     partition.cut_until(k, (seed - 1.0) * GOLDEN_ANGLE);
     for _ in 0..MAX_LLOYD_STEPS {
-        if progress.is_stopped() || !partition.move_to_nearest_center() {
+        leave_if_stopped();
+        if !partition.move_to_nearest_center() {
             break;
         }
         partition.cut_until(k, 0.0);
     }
+    // With nearby clusters numbered alike, later work on them stays in the processor's cache.
+    partition.spans.sort_by_cached_key(|&(start, end)| {
+        z_order(centroid(partition.cells[start..end].iter().map(|cell| cell.0)))
+    });
     let members =
         |&(start, end)| partition.cells[start..end].iter().map(|cell: &Cell| cell.1).collect();
     partition.spans.iter().map(members).collect()
+}
+
+/// The bits of both coordinates of a lattice point, interleaved.
+fn z_order(point: Point) -> u64 {
+    let [x, y] = point.map(|value| (value + f64::from(1 << 30)) as u64);
+    (0..32).map(|bit| ((x >> bit & 1) << 1 | y >> bit & 1) << (2 * bit)).sum()
 }
 
 /// A position on the lattice and a place in the input.

@@ -16,7 +16,7 @@ use spade::{
 use super::kmeans::kmeans;
 use super::lattice::Lattice;
 use super::{Point, Sample, centroid, distance, split_samples, squared_distance};
-use crate::batch::Progress;
+use crate::batch::leave_if_stopped;
 use crate::error::{Error, Result};
 
 pub const MAX_NODES: usize = 3_000_000;
@@ -46,12 +46,7 @@ pub struct Mesh {
     pub weights: Vec<[f64; 3]>,
 }
 
-pub fn mesh_cells(
-    points: &[Point],
-    sample: &[usize],
-    options: &MeshOptions,
-    progress: &Progress,
-) -> Result<Mesh> {
+pub fn mesh_cells(points: &[Point], sample: &[usize], options: &MeshOptions) -> Result<Mesh> {
     let samples = split_samples(points, sample);
     let largest = samples.iter().map(|sample| extent(&sample.points)).fold(0.0, f64::max);
     let domains: Vec<_> =
@@ -63,8 +58,7 @@ pub fn mesh_cells(
              Give a longer `max.edge.mesh`, in the unit of the coordinates."
         )));
     }
-    let parts: Vec<Mesh> =
-        domains.par_iter().map(|domain| domain.mesh(progress)).collect::<Result<_>>()?;
+    let parts: Vec<Mesh> = domains.par_iter().map(|domain| domain.mesh()).collect::<Result<_>>()?;
 
     let n_cells = points.len();
     let mut mesh = Mesh {
@@ -208,17 +202,17 @@ impl<'a> Domain<'a> {
             + 2.5 * (self.outer.area() - self.inner.area()) / outer.powi(2)
     }
 
-    fn mesh(&self, progress: &Progress) -> Result<Mesh> {
-        let mesh = self.mesh_from_clusters(CLUSTERS_PER_CELL, progress)?;
+    fn mesh(&self) -> Result<Mesh> {
+        let mesh = self.mesh_from_clusters(CLUSTERS_PER_CELL)?;
         if self.max_edge.is_some() || mesh.nodes.len() as f64 >= self.expected_nodes() {
             return Ok(mesh);
         }
-        self.mesh_from_clusters(NODES_PER_CELL, progress)
+        self.mesh_from_clusters(NODES_PER_CELL)
     }
 
-    fn mesh_from_clusters(&self, per_cell: f64, progress: &Progress) -> Result<Mesh> {
+    fn mesh_from_clusters(&self, per_cell: f64) -> Result<Mesh> {
         let k = (per_cell * self.points.len() as f64).ceil() as usize;
-        let clusters = kmeans(&self.sample.points, k, 1.0, progress);
+        let clusters = kmeans(&self.sample.points, k, 1.0);
         let central: Vec<usize> =
             clusters.iter().map(|members| self.most_central(members)).collect();
         let seeds: Vec<Point> = match self.max_edge {
@@ -234,7 +228,7 @@ impl<'a> Domain<'a> {
         let mut delaunay =
             Delaunay::bulk_load_cdt(seeds.into_iter().map(Point2::from).collect(), Vec::new())
                 .map_err(unusable)?;
-        self.refine(&mut delaunay, progress)?;
+        self.refine(&mut delaunay)?;
 
         // Nodes that are cells keep those cells' exact coordinates, so that tables can be joined on them.
         let bits = |point: Point| point.map(f64::to_bits);
@@ -271,7 +265,7 @@ impl<'a> Domain<'a> {
     }
 
     /// Splits thin triangles, and then long edges, until there are neither.
-    fn refine(&self, delaunay: &mut Delaunay, progress: &Progress) -> Result<()> {
+    fn refine(&self, delaunay: &mut Delaunay) -> Result<()> {
         loop {
             let shape =
                 RefinementParameters::new().with_angle_limit(AngleLimit::from_deg(MIN_ANGLE));
@@ -289,7 +283,8 @@ impl<'a> Domain<'a> {
                     delaunay.insert_with_hint(middle.into(), hint).map_err(unusable)?;
                 }
             }
-            if delaunay.num_vertices() == n_nodes || progress.is_stopped() {
+            leave_if_stopped();
+            if delaunay.num_vertices() == n_nodes {
                 return Ok(());
             }
         }

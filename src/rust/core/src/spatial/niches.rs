@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::radius::Neighborhoods;
-use crate::batch::Progress;
+use crate::batch::leave_if_stopped;
 
 /// The starts are compared on this many cells, and only the best is run on all.
 const TRIAL_CELLS: usize = 5000;
@@ -23,13 +23,7 @@ pub struct Niches {
 
 /// At most `k` niches, shared by all samples. A cell is part of its own neighborhood. A type code of
 /// `n_types` or more means no label.
-pub fn find_niches(
-    around: &Neighborhoods,
-    types: &[usize],
-    n_types: usize,
-    k: usize,
-    progress: &Progress,
-) -> Niches {
+pub fn find_niches(around: &Neighborhoods, types: &[usize], n_types: usize, k: usize) -> Niches {
     let mut shares = vec![0f32; types.len() * n_types];
     shares.par_chunks_mut(n_types).enumerate().for_each_init(Vec::new, |buffer, (cell, shares)| {
         let cells =
@@ -56,15 +50,13 @@ pub fn find_niches(
     if rows.is_empty() {
         return niches;
     }
-    let starts: Vec<_> = (0..STARTS)
-        .into_par_iter()
-        .map(|s| lloyd(&trial, spread_start(&trial, k, s), progress))
-        .collect();
+    let starts: Vec<_> =
+        (0..STARTS).into_par_iter().map(|s| lloyd(&trial, spread_start(&trial, k, s))).collect();
     let best = starts
         .into_iter()
         .min_by(|a, b| a.squares.total_cmp(&b.squares))
         .expect("there is a start");
-    let fit = lloyd(&rows, best.means(), progress);
+    let fit = lloyd(&rows, best.means());
 
     let mut by_size: Vec<usize> =
         (0..fit.sizes.len()).filter(|&niche| fit.sizes[niche] > 0).collect();
@@ -151,7 +143,7 @@ impl Assignment {
     }
 }
 
-fn lloyd(rows: &[&[f32]], centers: Vec<Vec<f64>>, progress: &Progress) -> Assignment {
+fn lloyd(rows: &[&[f32]], centers: Vec<Vec<f64>>) -> Assignment {
     let assign = |centers: &[Vec<f64>]| {
         let blocks: Vec<_> =
             rows.par_chunks(BLOCK).map(|rows| Assignment::of(rows, centers)).collect();
@@ -161,7 +153,8 @@ fn lloyd(rows: &[&[f32]], centers: Vec<Vec<f64>>, progress: &Progress) -> Assign
     for _ in 0..MAX_STEPS {
         let before = fit.squares;
         fit = assign(&fit.means());
-        if fit.squares >= before * (1.0 - TOLERANCE) || progress.is_stopped() {
+        leave_if_stopped();
+        if fit.squares >= before * (1.0 - TOLERANCE) {
             break;
         }
     }

@@ -8,6 +8,9 @@ use rayon::prelude::*;
 use super::lattice::{Sites, snap};
 use super::tree::Tree;
 use super::{Point, centroid};
+use crate::batch::leave_if_stopped;
+
+const BLOCK: usize = 64;
 
 /// Starts at the most central point, then always takes the point farthest from all those taken.
 /// Ties go to the smaller x, then y. Repeats of a point come last.
@@ -25,28 +28,39 @@ pub fn max_min_order(points: &[Point]) -> Vec<usize> {
         .map(|&point| super::squared_distance(point, sites.points[first]))
         .collect();
 
-    // Gaps only shrink, so an entry that is out of date goes back with its present gap.
-    // The bits of a non-negative number sort as the number does.
+    // The queue holds the widest gap of each block of sites. Gaps only shrink, so an entry that is
+    // out of date goes back with its present value. Non-negative numbers sort as their bits do.
+    let widest = |gaps: &[f64], block: usize| {
+        let own = &gaps[block * BLOCK..n_sites.min((block + 1) * BLOCK)];
+        let gap = own.iter().map(|gap| gap.to_bits()).fold(0, u64::max);
+        let place = own.iter().position(|other| other.to_bits() == gap).unwrap_or(0);
+        (gap, Reverse(block * BLOCK + place))
+    };
     let mut queue: BinaryHeap<_> =
-        (0..n_sites).map(|site| (gaps[site].to_bits(), Reverse(site))).collect();
+        (0..n_sites.div_ceil(BLOCK)).map(|block| widest(&gaps, block)).collect();
     let mut order = vec![sites.members(first)[0]];
-    while let Some((queued, Reverse(site))) = queue.pop() {
-        let gap = gaps[site];
-        if queued != gap.to_bits() {
-            queue.push((gap.to_bits(), Reverse(site)));
-        } else if site != first {
+    while let Some(mut top) = queue.peek_mut().filter(|top| top.0 > 0) {
+        let (gap, Reverse(site)) = *top;
+        if gap == gaps[site].to_bits() {
+            leave_if_stopped();
             order.push(sites.members(site)[0]);
-            tree.visit_within(sites.points[site], gap, |other, squared| {
+            tree.visit_within(sites.points[site], gaps[site], |other, squared| {
                 gaps[other] = gaps[other].min(squared);
             });
         }
+        *top = widest(&gaps, site / BLOCK);
     }
     order.extend((0..n_sites).flat_map(|site| &sites.members(site)[1..]));
     order
 }
 
-/// For each point, the positions of the `k` nearest among the points before it, nearest first.
-pub fn earlier_neighbors(ordered: &[Point], k: usize) -> Vec<Vec<u32>> {
+/// For each point, the positions of the `k` nearest among the points before it that
+/// `allowed(point, other)` admits, nearest first. It must admit the first `k` points.
+pub fn earlier_neighbors(
+    ordered: &[Point],
+    k: usize,
+    allowed: impl Fn(usize, usize) -> bool + Sync,
+) -> Vec<Vec<u32>> {
     let points = snap(ordered);
     let mut neighbors = Vec::with_capacity(points.len());
     while neighbors.len() < points.len() {
@@ -55,12 +69,13 @@ pub fn earlier_neighbors(ordered: &[Point], k: usize) -> Vec<Vec<u32>> {
         let end = (start + start / 2 + 32).min(points.len());
         let tree = Tree::new(&points[..end]);
         neighbors.par_extend((start..end).into_par_iter().map(|position| {
+            leave_if_stopped();
             let wanted = k.min(position);
             let mut asked = 2 * wanted + 1;
             loop {
-                let found = tree.nearest_n(points[position], asked).map(|(other, _)| other as u32);
-                let earlier: Vec<u32> =
-                    found.filter(|&other| other < position as u32).take(wanted).collect();
+                let found = tree.nearest_n(points[position], asked).map(|(other, _)| other);
+                let earlier = found.filter(|&other| other < position && allowed(position, other));
+                let earlier: Vec<u32> = earlier.map(|other| other as u32).take(wanted).collect();
                 if earlier.len() == wanted {
                     return earlier;
                 }
@@ -97,7 +112,7 @@ mod tests {
     #[test]
     fn neighbors_match_brute_force() {
         let ordered = arranged(&scattered(400));
-        for (position, found) in earlier_neighbors(&ordered, 10).iter().enumerate() {
+        for (position, found) in earlier_neighbors(&ordered, 10, |_, _| true).iter().enumerate() {
             let away = |other: &u32| distance(ordered[*other as usize], ordered[position]);
             let mut expected: Vec<u32> = (0..position as u32).collect();
             expected.sort_by(|a, b| away(a).total_cmp(&away(b)));
@@ -109,6 +124,9 @@ mod tests {
     fn ties_on_a_grid_fall_the_same_way_in_any_unit_and_order() {
         let ordered = arranged(&grid(40));
         assert_eq!(max_min_order(&moved(&ordered)), (0..1600).collect::<Vec<_>>());
-        assert_eq!(earlier_neighbors(&ordered, 10), earlier_neighbors(&moved(&ordered), 10));
+        assert_eq!(
+            earlier_neighbors(&ordered, 10, |_, _| true),
+            earlier_neighbors(&moved(&ordered), 10, |_, _| true)
+        );
     }
 }
