@@ -220,7 +220,7 @@ mesh_geometry <- function(spatial_model, coords, sample, threads, call) {
     )
   }
   margin <- spatial_model[["offset.mesh"]] %||% c(-0.05, -0.1)
-  mesh <- mesh_cells(coords, sample, spatial_model[["max.edge.mesh"]], margin, threads)
+  mesh <- mesh_cells(coords, sample, spatial_model[["max.edge.mesh"]], margin, threads, call)
   list(
     nodes = mesh$nodes, sample = as.integer(mesh$sample), loadings = mesh$corners, weights = mesh$weights,
     triangles = mesh$triangles

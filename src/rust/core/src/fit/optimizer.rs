@@ -41,7 +41,7 @@ impl Tolerance {
     /// relative error in `theta` at any size.
     pub fn of_field(size: usize) -> Self {
         let size = size as f64;
-        Self { gain: 1e-3, remaining_gain: 0.03 + 2e-5 * size, mode_change: 0.05 + 3e-4 * size }
+        Self { gain: 1e-3, remaining_gain: 1e-3 + 3.5e-5 * size, mode_change: 0.05 + 3e-4 * size }
     }
 }
 
