@@ -121,8 +121,9 @@ job_models <- function() {
   set <- c(numeric(6), seq(0.1, 1.5, by = 0.1))
   ranked <- list(simulate_batch(with_niches(cells), rep(set, 10)))
   families <- c("nbinom2", "gaussian")
+  on_clusters <- c("GP_Matern", "BYM2", "Independent_clusters")
   designs <- rbind(
-    expand.grid(Model = c("GP_Matern", "BYM2", "Independent_clusters"), Clusters = c(5, 10, 25, 100), Family = families),
+    expand.grid(Model = on_clusters, Clusters = c(5, 10, 25, 100), Family = families),
     expand.grid(Model = c("GP_INLA", "Naive"), Clusters = NA, Family = c(families, "poisson")),
     data.frame(Model = c("GP_Matern", "DESeq2"), Clusters = c(25, NA), Family = c("poisson", "nbinom2"))
   )

@@ -93,7 +93,7 @@ posterior_by_grid <- function(counts, cells, fit, second, unit_prior, log_prior)
   at <- data.table::rbindlist(Map(function(log_sd, k) {
     dense_laplace(counts[1, ], cells, loadings, exp(2 * log_sd) * priors[[k]], "poisson")
   }, grid$log_sd, match(grid$second, second)))
-  # P(SD > 0.5) = 0.5
+  # By default, half of the prior lies above an SD of 0.5.
   log_weight <- at$log_likelihood + grid$log_sd - 2 * log(2) * exp(grid$log_sd) + log_prior(grid$second)
   average <- function(values) stats::weighted.mean(values, exp(log_weight - max(log_weight)))
   effect <- average(at$effect)
@@ -127,8 +127,10 @@ test_that("the BYM2 posterior matches dense quadrature", {
   divergence <- Vectorize(function(logit) {
     sqrt(sum(diag(mixture(logit))) - nrow(nodes) - c(determinant(mixture(logit))$modulus))
   })
-  # P(mixing < 0.5) = 2 / 3
-  log_prior <- function(logit) log(divergence(logit + 1e-3) - divergence(logit)) - log(3) * divergence(logit) / divergence(0)
+  # By default, two thirds of the prior lie below a mixing of one half.
+  log_prior <- function(logit) {
+    log(divergence(logit + 1e-3) - divergence(logit)) - log(3) * divergence(logit) / divergence(0)
+  }
   oracle <- posterior_by_grid(counts, cells, fit, seq(-4, 8, by = 0.75), mixture, log_prior)
   expect_same_effect(niche_effect(fit), oracle, gap = 0.05, ratio = 0.03)
   expect_equal(fit$engine$field_sd, oracle$field_sd, tolerance = 0.05)
@@ -175,7 +177,9 @@ test_that("every model fits holes, islands, lines and repeated positions", {
 
 test_that("settings that cannot work are refused by name", {
   cells <- field_cells(50)
-  refuse <- function(pattern, ...) expect_error(fit_field(field_counts(cells), cells, ...), pattern, class = "smide_error")
+  refuse <- function(pattern, ...) {
+    expect_error(fit_field(field_counts(cells), cells, ...), pattern, class = "smide_error")
+  }
   refuse("name", "GP_Matter")
   refuse("k_prop_n", "GP_Matern", k_prop_n = 2)
   refuse("tiled", "GP_Matern", tiled = "yes")
