@@ -186,3 +186,17 @@ test_that("settings that cannot work are refused by name", {
   refuse("R-INLA", "GP_INLA", mesh = list())
   refuse("prior.sigma", "BYM2", prior.sigma.inlaprior = c(1, 2))
 })
+
+test_that("genes with a few counts in a few cells converge, and none gets a tiny p-value", {
+  cells <- field_cells(n_cells = 70)
+  withr::local_seed(3)
+  counts <- matrix(stats::rpois(400 * 70, 0.04), 400, dimnames = list(paste0("g", 1:400), cells$cell_ID))
+  # A skewed covariate all but separates such genes.
+  cells$leak <- stats::rexp(70)^3
+  fit <- suppressWarnings(smi_de(counts[rowSums(counts) > 0, ], cells, ~ niche + leak + offset(log(total)),
+    spatial_model = list(name = "GP_Matern", x_coord_col = "x", y_coord_col = "y"), verbose = FALSE
+  ))
+  table <- test_contrasts(fit)
+  expect_gt(mean(table$status %in% c("ok", "separation")), 0.995)
+  expect_gt(min(table$p_value, na.rm = TRUE), 1e-4)
+})

@@ -14,10 +14,14 @@ use crate::data::covariate::CovariateSummary;
 use crate::error::Failure;
 use crate::family::likelihood::{CellTerm, Response};
 use crate::linalg::dense::{DenseCholesky, dependent_columns, positive_part};
-use crate::math::parameter::Parameter;
+use crate::math::parameter::{Parameter, Scale};
 use crate::math::simd::{add_scaled, dot, sum};
 use crate::random::Start;
 use crate::vectorized;
+
+/// With fewer counts than coefficients, the restricted likelihood rises without end in a variance.
+/// On the log scale, this one already means that typical levels differ three-hundredfold.
+const LARGEST_LOG_VARIANCE: f64 = 16.0;
 
 /// Matrices are stored by column. A dropped covariate has a NaN coefficient and no variance.
 #[derive(Default)]
@@ -245,6 +249,10 @@ impl<'a> Workspace<'a> {
         Ok(terms
             .iter()
             .flat_map(|term| term.effect.start(start))
+            .map(|parameter| match parameter.scale {
+                Scale::Variance if family.is_count() => parameter.at_most(LARGEST_LOG_VARIANCE),
+                _ => parameter,
+            })
             .chain(family.dispersion(dispersion, mean))
             .collect())
     }
@@ -318,6 +326,12 @@ impl<'a> Workspace<'a> {
         }
 
         let fixed = laplace.fixed_columns();
+        // A field's many effects bias the joint mode of `b`, most where counts are sparse.
+        let drift = match (options.correlated_field, criterion) {
+            (false, _) => Vec::new(),
+            (true, Criterion::Restricted) => laplace.marginal_drift(gene, &fixed)?,
+            (true, _) => point.derivatives.drift[..system.n_fixed].to_vec(),
+        };
         let mut influence = || influence(laplace, gene, &fixed, &self.model.order);
         let omitted =
             last.effect.omitted_covariance(&theta[last.parameters.clone()], &mut influence);
@@ -342,10 +356,8 @@ impl<'a> Workspace<'a> {
             let gain = positive_part(&omitted, &fit.covariance)?;
             add_scaled(&mut fit.covariance, 1.0, &gain);
         }
-        if options.correlated_field {
-            // A field's many effects bias the joint mode of `b`, most where counts are sparse.
-            add_scaled(&mut fit.coefficients, 1.0, &point.derivatives.drift);
-        } else if options.family.is_count() {
+        add_scaled(&mut fit.coefficients, 1.0, &drift);
+        if options.family.is_count() && !options.correlated_field {
             // Standard errors follow glmmTMB for counts in groups; otherwise lmer and spaMM.
             add_scaled(&mut fit.covariance, 1.0, &uncertainty.added_covariance);
         }

@@ -5,10 +5,10 @@
 //! of `ln |Q| - ln |H|`, plus `drift' r_k`, where `drift = -H^-1 (skew / 2 + tilt)` accounts for
 //! the weights moving with the mode. The average information is `(r_k' Q^-1 r_l - r_k' H^-1 r_l) / 2`.
 
-use super::laplace::{Criterion, Gene, Laplace};
+use super::laplace::{Criterion, FixedColumns, Gene, Laplace};
 use crate::error::Failure;
 use crate::family::likelihood::CellTerm;
-use crate::linalg::dense::DenseCholesky;
+use crate::linalg::dense::times;
 use crate::linalg::sparse::add_product;
 use crate::math::parameter::{Parameter, Scale};
 use crate::math::simd::{add_scaled, dot, update};
@@ -74,6 +74,27 @@ impl Laplace<'_> {
         Ok(out)
     }
 
+    /// From the joint mode of `b` to where it maximizes the marginal likelihood, to first order.
+    /// It needs the leverages that the derivatives of the restricted likelihood left, and changes them.
+    pub fn marginal_drift(
+        &mut self,
+        gene: &Gene,
+        fixed: &FixedColumns,
+    ) -> Result<Vec<f64>, Failure> {
+        // a' H_uu^-1 a = a' H^-1 a - |L^-1 M' a|^2, where cov(b) = L L'.
+        let size = self.system.size();
+        let rows = fixed.whitened_rows()?;
+        let [leverages, own] = &mut self.per_cell;
+        for k in 0..self.system.n_fixed {
+            let column: Vec<f64> = rows[k..].iter().step_by(rows.len() / size).copied().collect();
+            own.fill(0.0);
+            self.system.design.add_times(&gene.covariates, &column, own);
+            vectorized!(update(leverages, [own], |leverage, [own]| leverage - own * own));
+        }
+        self.find_skew(gene);
+        Ok(times(&fixed.columns, &self.skew).iter().map(|shift| -0.5 * shift).collect())
+    }
+
     /// Leaves the selected inverse in `inverse`, each cell's `a' H^-1 a` in `per_cell[0]`, and a
     /// fresh `skew`. Where `b` is not integrated out, the inverse is that of `H_uu`.
     pub fn find_leverages(&mut self, gene: &Gene, criterion: Criterion) -> Result<(), Failure> {
@@ -81,25 +102,29 @@ impl Laplace<'_> {
         self.inverse.compute(&self.cholesky);
         if criterion != Criterion::Restricted {
             // H_uu^-1 = H^-1 - M cov(b)^-1 M', where M is the columns of H^-1 for b.
-            let (fixed, n_fixed) = (self.fixed_columns(), system.n_fixed);
-            let mut rows: Vec<f64> = (0..system.size())
-                .flat_map(|row| fixed.columns[row..].iter().step_by(system.size()).copied())
-                .collect();
-            DenseCholesky::of(&fixed.covariance)?.whiten(&mut rows);
+            let (rows, n_fixed) = (self.fixed_columns().whitened_rows()?, system.n_fixed);
             for (value, entry) in self.inverse.values.iter_mut().zip(system.pattern.entries()) {
                 let [left, right] = entry.map(|index| &rows[index as usize * n_fixed..][..n_fixed]);
                 *value -= dot(left, right);
             }
         }
+        system.design.quadratic_forms(
+            &gene.covariates,
+            &self.inverse.values,
+            &mut self.per_cell[0],
+        );
+        self.find_skew(gene);
+        Ok(())
+    }
+
+    fn find_skew(&mut self, gene: &Gene) {
         let [leverages, terms] = &mut self.per_cell;
-        system.design.quadratic_forms(&gene.covariates, &self.inverse.values, leverages);
         self.skew.fill(0.0);
         if self.family.is_count() {
             self.likelihood.cell_terms(CellTerm::WeightSlope, &gene.response, terms);
             vectorized!(update(terms, [leverages], |slope, [leverage]| slope * leverage));
-            system.design.add_transposed(&gene.covariates, terms, &mut self.skew);
+            self.system.design.add_transposed(&gene.covariates, terms, &mut self.skew);
         }
-        Ok(())
     }
 
     /// Adds the terms' explicit derivatives, and leaves each `r_k` in `out.sensitivity`.

@@ -14,8 +14,9 @@ use crate::vectorized;
 
 const MAX_NEWTON_STEPS: usize = 100;
 const MAX_HALVINGS: usize = 30;
-/// The most that one step may raise a log mean.
+/// The most that one step may raise a log mean above its present value, or above `VANISHING_ETA`.
 const LONGEST_RISE: f64 = 5.0;
+const VANISHING_ETA: f64 = -10.0;
 
 /// What is maximized over `theta`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -146,20 +147,26 @@ impl<'a> Laplace<'a> {
         }
 
         let both = [&self.likelihood.weight[..], &self.eta_step[..]];
+        let both_etas = [&self.eta[..], &self.eta_step[..]];
+        let room = |eta: f64| LONGEST_RISE + (VANISHING_ETA - eta).max(0.0);
         let (change, n_too_far) = vectorized!((
             sum_by(both, |[weight, step]| weight * step * step),
-            sum_by([&self.eta_step], |[step]| f64::from(step > LONGEST_RISE))
+            sum_by(both_etas, |[eta, step]| f64::from(step > room(eta)))
         ));
         let mut length = 1.0;
         if n_too_far > 0.0 {
-            length = LONGEST_RISE / self.eta_step.iter().copied().fold(0.0, f64::max);
+            let overshoots =
+                self.eta.iter().zip(&self.eta_step).map(|(&eta, step)| step / room(eta));
+            length = overshoots.fold(1.0, f64::max).recip();
         }
         let floor = self.joint - 1e-9 * (1.0 + self.joint.abs());
         self.advance(gene, length);
         for _ in 0..MAX_HALVINGS {
             // A short step needs no check, and rounding in a stiff prior could fail it.
             if self.joint >= floor || change * length * length < 1e-4 {
-                return if change.is_finite() { Ok(change) } else { Err(Failure::Singular) };
+                // After a step that was cut short, the mode is far however small the weights are.
+                let distance = if n_too_far > 0.0 { f64::MAX } else { change };
+                return if change.is_finite() { Ok(distance) } else { Err(Failure::Singular) };
             }
             length /= 2.0;
             self.advance(gene, -length);
@@ -239,4 +246,15 @@ pub struct FixedColumns {
     pub columns: Vec<f64>,
     /// Their leading block: the covariance of `b` given `theta`.
     pub covariance: Vec<f64>,
+}
+
+impl FixedColumns {
+    /// Each row of `columns` in turn, times the inverse Cholesky factor of `covariance`.
+    pub fn whitened_rows(&self) -> Result<Vec<f64>, Failure> {
+        let size = self.columns.len() / self.covariance.len().isqrt();
+        let row = |row: usize| self.columns[row..].iter().step_by(size).copied();
+        let mut rows: Vec<f64> = (0..size).flat_map(row).collect();
+        DenseCholesky::of(&self.covariance)?.whiten(&mut rows);
+        Ok(rows)
+    }
 }

@@ -148,7 +148,10 @@ impl Point {
         let size = self.parameters.len();
         let path: Vec<_> = path.iter().map(|(theta, slope)| self.locate(theta, slope)).collect();
         let (position, gradient) = &path[path.len() - 1];
-        let mut curvature = self.working_information(|_| 1e-6);
+        let mut curvature = self.working_information(|k| match self.parameters[k].scale {
+            Scale::Length => 0.01,
+            _ => 1e-6,
+        });
 
         // For a variance or a range, the Newton step is about `1 - now / best`, where
         // `ln(best / now)` is wanted.
@@ -298,13 +301,14 @@ pub fn maximize(
         let advanced = reached.is_ok();
         let point = match (reached, best.take()) {
             (Ok(point), previous) => {
-                // Without this, rough modes could let the search swing between two points.
-                let fell_short = previous.is_some_and(|previous| {
-                    promised > tolerance.remaining_gain.max(NEGLIGIBLE_GAIN)
-                        && point.value - previous.value < 0.2 * promised
-                });
-                radius =
-                    if fell_short { 0.6 * step_length } else { LONGEST_STEP.min(2.0 * radius) };
+                // A rough mode lets a step pass that gained little, and the search could then
+                // swing between two points for ever.
+                let gained = previous.map_or(promised, |previous| point.value - previous.value);
+                radius = if promised > tolerance.gain && gained < 0.2 * promised {
+                    0.6 * step_length
+                } else {
+                    LONGEST_STEP.min(2.0 * radius)
+                };
                 // Without random terms the information is exact, and needs no secants.
                 let kept = if system.terms.is_empty() { 0 } else { 2 };
                 path.drain(..path.len().saturating_sub(kept));

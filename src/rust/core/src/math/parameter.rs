@@ -46,6 +46,10 @@ impl Parameter {
         Self::new(value, -limit..=limit, Scale::Signed)
     }
 
+    pub fn at_most(self, upper: f64) -> Self {
+        Self::new(self.value, self.lower..=upper, self.scale)
+    }
+
     pub fn is_interior(&self) -> bool {
         self.lower < self.value && self.value < self.upper
     }
