@@ -50,12 +50,13 @@ lapply_gene_blocks <- function(counts, visit, genes = seq_len(nrow(counts))) {
 
 # Returns a list with `job(counts, rows, shared, threads, advance)` for each block of `genes`. There `counts` is a
 # dgCMatrix whose `rows` are the block, and `advance(share)` reports how much of the block is done. `job` must be a
-# function of this package and `shared` plain data, so that a worker is sent nothing else.
-run_blocks <- function(counts, genes, job, shared, runner, call = caller_env()) {
+# function of this package and `shared` plain data, so that a worker is sent nothing else. A checkpoint is tied to
+# the counts and to `inputs`: what `shared` was made from, which unlike it is the same on every machine.
+run_blocks <- function(counts, genes, job, shared, inputs, runner, call = caller_env()) {
   small <- is_on_disk(counts) || !is.null(runner$param) || !is.null(runner$checkpoint)
   blocks <- split_genes(genes, ncol(counts), small)
   checkpoint <- if (!is.null(runner$checkpoint)) {
-    open_checkpoint(runner$checkpoint, list(lapply_gene_blocks(counts, fingerprint, genes), shared), call)
+    open_checkpoint(runner$checkpoint, list(lapply_gene_blocks(counts, fingerprint, genes), inputs), call)
   }
   results <- lapply(seq_along(blocks), function(block) if (!is.null(checkpoint)) load_block(checkpoint, block))
   pending <- which(vapply(results, is.null, TRUE))

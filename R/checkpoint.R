@@ -11,15 +11,14 @@ checkpoint_folder <- function(path, call) {
   normalizePath(path)
 }
 
-# A hash of plain data that depends on its values alone. Version 2 of the format writes compact sequences in full,
-# and its first 14 bytes, which name the version of R, are blanked.
+# A hash of the values in `x`. R's serialization would also depend on its version and on how a vector is stored.
 fingerprint <- function(x) {
-  if (is.list(x)) {
-    x <- list(names(x), vapply(unname(unclass(x)), fingerprint, ""))
-  }
-  bytes <- serialize(x, NULL, xdr = FALSE, version = 2)
-  bytes[1:14] <- as.raw(0)
-  rlang::hash(bytes)
+  if (inherits(x, "dgCMatrix")) x <- list(x@i, x@p, x@x, rownames(x))
+  if (is.factor(x)) x <- list(as.integer(x), levels(x))
+  if (is.list(x)) x <- c(names(x), vapply(x, fingerprint, ""))
+  if (is.null(x) || !is.atomic(x)) x <- deparse(x)
+  if (is.character(x)) x <- enc2utf8(x)
+  digest::digest(writeBin(as.vector(x), raw(), endian = "little", useBytes = TRUE), "xxhash64", serialize = FALSE)
 }
 
 # Claims `folder` for the analysis of `inputs`, unless it holds another's.

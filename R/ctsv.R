@@ -98,7 +98,7 @@ ctsv <- function(x, proportions, coords = NULL, covariates = NULL, size_factors 
 run_ctsv <- function(counts, genes, spots, patterns, adjust_mixing, small_sample = TRUE, runner = block_runner(1L),
                      call = caller_env()) {
   problem <- ctsv_problem(spots, patterns, adjust_mixing, small_sample, call)
-  blocks <- run_blocks(counts, genes, test_ctsv_block, problem, runner, call)
+  blocks <- run_blocks(counts, genes, test_ctsv_block, problem, list(spots, problem$options), runner, call)
   fits <- lapply(seq_along(problem$strata), function(stratum) do.call(Map, c(c, lapply(blocks, `[[`, stratum))))
   result <- ctsv_results(fits, problem, spots, rownames(counts)[genes], patterns)
   report_untested(result)

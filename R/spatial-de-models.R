@@ -94,10 +94,10 @@ build_group <- function(plan, tissue, cells, threads, call) {
     all(columns %in% constant)
   }
   reported <- evaluate_variable(plan$reported, table, plan$parsed$env, length(cells), call)
-  if (is_constant(plan$reported) || sum(!is.na(unique(as.vector(reported)))) < 2) {
+  own <- varying_terms(plan$parsed, is_constant)
+  if (is.null(own) || sum(!is.na(unique(as.vector(reported)))) < 2) {
     return(list(status = "constant_predictor"))
   }
-  own <- varying_terms(plan$parsed, is_constant)
   specials <- function(rows) neighbor_builders(tissue, cells[rows], plan$names$leakage, plan$scale, threads)
   # The fixed effects can leave a sample term no degrees of freedom; the next choice then does without it.
   failure <- NULL
@@ -141,13 +141,18 @@ random_term <- function(effects, group, correlated = TRUE) {
 }
 
 # The user's `terms`, as summands of a formula, without those that are `dropped` for having a constant variable.
+# NULL if that leaves no term with the first variable, which is the one to report.
 varying_terms <- function(parsed, is_constant) {
   variables <- term_variables(parsed$fixed)
   members <- term_members(parsed$fixed)
   is_flat <- vapply(members, function(term) any(vapply(variables[term], is_constant, TRUE)), TRUE)
+  first_variable <- vapply(members, min, 0L)
+  if (!min(first_variable) %in% first_variable[!is_flat]) {
+    return(NULL)
+  }
   fixed <- parsed$fixed[[2]]
   if (any(is_flat)) {
-    kept <- lapply(members[!is_flat], function(term) interact(variables[term]))
+    kept <- lapply(members[!is_flat][order(first_variable[!is_flat])], function(term) interact(variables[term]))
     fixed <- add_up(c(if (attr(parsed$fixed, "intercept") == 0) 0, kept, variables[attr(parsed$fixed, "offset")]))
   }
   random <- lapply(parsed$random, function(term) random_term(term$effects[[2]], interact(term$group), term$correlated))

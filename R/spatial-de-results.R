@@ -41,7 +41,7 @@ as.data.frame.smide_spatial_de <- function(x, ...) {
   # `data.frame()` and `write.csv()` pass these to every method.
   arguments[c("row.names", "optional", "stringsAsFactors")] <- NULL
   table <- eval(rlang::call2("test_contrasts", quote(x), !!!arguments))
-  model <- rep(seq_along(x$models), rle(combination_codes(table[names(x$models[[1]]$labels)]))$lengths)
+  model <- match(group_names(table), group_names(x$groups[x$groups$status == "tested", ]))
   gene <- match(table$target, x$targets)
   table$overlap_ratio <- x$overlap$ratio[cbind(gene, match(table$cell_type, colnames(x$overlap$ratio)))]
   table$n_cells <- vapply(x$models, function(one) length(one$cells), 0L)[model]

@@ -107,7 +107,8 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   plan <- plan_models(formula, field, source, tissue, settings, call)
   overlap <- tissue_overlap(tissue, genes, runner$threads, call)
   built <- build_models(plan, tissue, cell_types, runner$threads, call)
-  models <- fit_models(built$models, tissue, genes, overlap$ratio > max_overlap_ratio, runner, call)
+  filtered <- overlap$ratio > max_overlap_ratio
+  models <- fit_models(built$models, tissue, genes, filtered, analysis_inputs(plan, tissue, built$models), runner, call)
 
   settings <- c(settings, list(
     term = names(models[[1]]$fit$model$terms)[1], spatial = field$name %||% "none", cell_type = cell_type,
@@ -186,14 +187,24 @@ tissue_overlap <- function(tissue, genes, threads, call) {
   means
 }
 
+# All but the counts that the results depend on. A formula can use objects outside the table, so what it gave is
+# included, rounded past the digits in which machines differ.
+analysis_inputs <- function(plan, tissue, models) {
+  evaluated <- lapply(models, function(one) {
+    numbers <- list(design_matrix(one$model), one$model$offset, lapply(one$model$random, `[`, c("group", "values")))
+    list(one$labels, one$model$formula, fingerprint(round(unlist(numbers, use.names = FALSE), 6) + 0))
+  })
+  list(plan[c("family", "max_overlap_ratio", "table", "field")], tissue[c("type", "sample", "radius")], evaluated)
+}
+
 # Replaces each element's `model` with its `fit` to the `genes`. A gene that is `filtered` (genes x types) keeps its
 # place in the fit, with the status "overlap" and no estimates.
-fit_models <- function(models, tissue, genes, filtered, runner, call) {
+fit_models <- function(models, tissue, genes, filtered, inputs, runner, call) {
   targets <- rownames(tissue$counts)[genes]
   shared <- lapply(models, function(one) {
     c(one[c("model", "cells", "response_scale")], list(skipped = targets[which(filtered[, one$labels$cell_type])]))
   })
-  blocks <- run_blocks(tissue$counts, genes, fit_models_block, shared, runner, call)
+  blocks <- run_blocks(tissue$counts, genes, fit_models_block, shared, inputs, runner, call)
   models <- Map(function(one, index) {
     fit <- bind_model_fits(lapply(blocks, `[[`, index))
     fit <- subset_model_fit(fit, match(targets, fit$targets))

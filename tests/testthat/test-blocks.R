@@ -44,7 +44,7 @@ test_that("worker processes, forked or not, and batchtools give the same numbers
 
   failing <- function(...) stop("out of memory")
   runner <- block_runner(param = params[[1]])
-  expect_error(run_blocks(tissue$counts, 1:12, failing, NULL, runner), "out of memory", class = "smide_error_worker")
+  expect_error(run_blocks(tissue$counts, 1:12, failing, 1, 1, runner), "out of memory", class = "smide_error_worker")
 })
 
 test_that("HDF5 counts give the same numbers, and get the same checks", {

@@ -47,6 +47,14 @@ test_that("other data or options neither reuse nor overwrite a checkpoint", {
   expect_error(quick_table(checkpoint = blocks_in(folder)[1]), "must be a folder", class = "smide_error")
 })
 
+test_that("an object that the formula uses is part of the fingerprint", {
+  folder <- withr::local_tempdir()
+  edge <- 0.1
+  quick_table(formula = ~ I(x > edge), checkpoint = folder)
+  edge <- 0.2
+  expect_error(quick_table(formula = ~ I(x > edge), checkpoint = folder), class = "smide_error_checkpoint")
+})
+
 test_that("a failed write is an error that leaves no file", {
   folder <- withr::local_tempdir()
   dir.create(file.path(folder, "block-00002.rds", "in the way"), recursive = TRUE)

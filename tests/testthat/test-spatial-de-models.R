@@ -41,6 +41,16 @@ test_that("types that cannot be tested are listed, or refused if they were named
   expect_error(de_fit(four, cell_types = c("tumor", "T cell")), "T cell .*does not vary", class = "smide_error")
 })
 
+test_that("a term that one type lacks is reported for the others, with their own columns", {
+  four$cells$stage <- ifelse(four$cells$cell_type == "tumor", four$cells$x > 0.15, FALSE)
+  fit <- de_fit(four, ~ niche + stage)
+  shared <- c("cell_type", "target", "overlap_ratio", "n_cells", "field_sd")
+  staged <- suppressMessages(as.data.frame(fit, term = "stage"))
+  expect_equal(staged[shared], as.data.frame(fit)[shared])
+  expect_identical(unique(staged$cell_type[!is.na(staged$p_value)]), "tumor")
+  expect_identical(de_fit(four, ~ niche:stage, spatial = "none")$groups$status, c("constant_predictor", "tested"))
+})
+
 test_that("per_sample fits each sample without the terms that are constant in it, and can be pooled", {
   four$cells$niche[four$cells$sample == "sample_4"] <- "stroma"
   fit <- de_fit(four, ~ niche + age + (1 | patient), per_sample = TRUE, cell_types = "tumor", max_overlap_ratio = Inf)

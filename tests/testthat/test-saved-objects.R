@@ -1,0 +1,54 @@
+# The fixtures come from data-raw/fixtures.R.
+
+test_that("fits are plain data", {
+  is_plain <- function(x) {
+    parts <- c(if (is.list(x)) unclass(x), attributes(x))
+    (is.null(x) || is.atomic(x) || is.list(x) || inherits(x, "dgCMatrix")) && all(vapply(unname(parts), is_plain, TRUE))
+  }
+  expect_true(is_plain(de_fit(de_tissue(n_samples = 3), ~ log(x) + niche, targets = "gene_1")))
+})
+
+test_that("saved fits, neighbors and checkpoints work in a new process", {
+  skip_if_not_installed("callr")
+  folder <- withr::local_tempdir()
+  file.copy(list.files(test_path("fixtures"), full.names = TRUE), folder, recursive = TRUE)
+  blocks <- list.files(file.path(folder, "checkpoint"), "^block", full.names = TRUE)
+  before <- tools::md5sum(blocks)
+  found <- callr::r(wd = folder, function() {
+    library(smiDE)
+    saved <- readRDS("saved.rds")
+    tumor <- saved$cells[saved$cells$cell_type == "tumor", ]
+    fresh <- pre_de(
+      metadata = saved$cells, cell_type_metadata_colname = "cell_type", sdimx_colname = "x", sdimy_colname = "y",
+      split_neighbors_by_colname = "sample", mm_radius = 0.015, verbose = FALSE
+    )
+    resumed <- spatial_de(saved$counts, ~niche, saved$cells, sample = "sample", threads = 1, checkpoint = "checkpoint")
+    list(
+      tables = list(smi_de = test_contrasts(saved$smi_de), spatial_de = as.data.frame(saved$spatial_de)),
+      resumed = as.data.frame(resumed),
+      field = results(saved$smi_de, "spatial_random_effect")[[1]],
+      cells = smiDE:::gene_on_tissue(saved$spatial_de, saved$spatial_de$models[[1]], "gene_1"),
+      neighbors = lapply(list(saved$pre_de, fresh), function(pre) {
+        test_contrasts(smi_de(saved$counts, tumor, ~ niche + leakage, pre_de_obj = pre, verbose = FALSE))
+      })
+    )
+  })
+  expected <- readRDS(file.path(folder, "saved.rds"))$tables
+  expect_equal(found$tables, expected)
+  expect_equal(found$resumed, expected$spatial_de)
+  expect_length(blocks, 2)
+  expect_identical(tools::md5sum(blocks), before)
+  expect_true(nrow(found$field) > 0 && !anyNA(found$field$re))
+  expect_false(anyNA(found$cells$residual))
+  expect_equal(found$neighbors[[1]], found$neighbors[[2]])
+})
+
+test_that("objects in another format are refused", {
+  fit <- readRDS(test_path("fixtures", "saved.rds"))$spatial_de
+  fit$format_version <- format_version + 1L
+  expect_error(summary(fit), class = "smide_error_format")
+
+  folder <- withr::local_tempdir()
+  saveRDS(list(format_version = format_version + 1L), file.path(folder, "manifest.rds"))
+  expect_error(de_fit(de_tissue(), checkpoint = folder), "format", class = "smide_error_checkpoint")
+})
