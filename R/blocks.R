@@ -101,7 +101,7 @@ run_on_workers <- function(pending, task, work, param, show, call) {
     error = function(condition) {
       abort_smide(
         c(
-          "A worker of {.arg BPPARAM} failed.",
+          "A worker of {.arg BPPARAM} failed, or was killed.",
           x = "{conditionMessage(condition)}",
           i = if (!is.null(work$checkpoint)) "Finished blocks are in the checkpoint; the same call resumes."
         ),

@@ -259,12 +259,14 @@ coordinate_column <- function(metadata, column, arg, call) {
 cell_labels <- function(values, arg, call = caller_env()) {
   labels <- enc2utf8(as.character(unique(values)))
   labels <- labels[!is.na(labels) & validEnc(labels)]
-  plain <- tolower(trimws(gsub("[\\h\\v_]+|\\.$", " ", labels, perl = TRUE)))
+  plain <- utf8::utf8_normalize(labels, map_case = TRUE, map_compat = TRUE, remove_ignorable = TRUE)
+  plain <- trimws(gsub("[\\h\\v_]+|\\.$", " ", plain, perl = TRUE))
   repeated <- anyDuplicated(plain)
   if (repeated > 0) {
     warn_smide(
       c(
-        "{.arg {arg}} has labels that differ only in case or spaces: {.val {labels[plain == plain[repeated]]}}.",
+        "{.arg {arg}} has labels that differ only in case or spaces, or in how a letter is encoded:
+         {.val {labels[plain == plain[repeated]]}}.",
         i = "They count as different labels. If they mean the same, spell them alike."
       ),
       "labels"

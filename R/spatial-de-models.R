@@ -51,7 +51,7 @@ plan_models <- function(formula, field, source, tissue, settings, call) {
 usable_cells <- function(predictors, tissue, call) {
   typed <- !is.na(tissue$type)
   rows <- drop_cells(which(typed), lapply(predictors, function(values) is.na(values[typed])), "a missing value", call)
-  rows <- drop_cells(rows, list(x = tissue$library_size[rows] == 0), "no counts", call)
+  rows <- drop_cells(rows, list(library_size = tissue$library_size[rows] == 0), "no counts", call)
   replace(logical(length(typed)), rows, TRUE)
 }
 

@@ -22,7 +22,9 @@
 #' Genes are fitted in blocks. A DelayedArray, such as an HDF5 assay, is read one block at a time and never whole.
 #' Results do not depend on where the counts are, on `threads` or on `BPPARAM`.
 #'
-#' With `BPPARAM`, each worker is sent its block and the shared geometry. For Slurm, with a batchtools template that
+#' With `BPPARAM`, each worker is sent its block and the shared geometry. There are at least half as many blocks as
+#' the square root of the number of genes; give workers `threads` to use more cores than that.
+#' For Slurm, with a batchtools template that
 #' suits your site and smiDE installed on the nodes:
 #'
 #' ```r
@@ -107,8 +109,10 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   plan <- plan_models(formula, field, source, tissue, settings, call)
   overlap <- tissue_overlap(tissue, genes, runner$threads, call)
   built <- build_models(plan, tissue, cell_types, runner$threads, call)
-  filtered <- overlap$ratio > max_overlap_ratio
-  models <- fit_models(built$models, tissue, genes, filtered, analysis_inputs(plan, tissue, built$models), runner, call)
+  models <- fit_models(
+    built$models, tissue, genes, overlap$ratio > max_overlap_ratio, analysis_inputs(plan, tissue, built$models),
+    runner, call
+  )
 
   settings <- c(settings, list(
     term = names(models[[1]]$fit$model$terms)[1], spatial = field$name %||% "none", cell_type = cell_type,

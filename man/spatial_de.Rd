@@ -110,7 +110,9 @@ not vary in the cells of one model is left out of that model. \code{\link[=summa
 Genes are fitted in blocks. A DelayedArray, such as an HDF5 assay, is read one block at a time and never whole.
 Results do not depend on where the counts are, on \code{threads} or on \code{BPPARAM}.
 
-With \code{BPPARAM}, each worker is sent its block and the shared geometry. For Slurm, with a batchtools template that
+With \code{BPPARAM}, each worker is sent its block and the shared geometry. There are at least half as many blocks as
+the square root of the number of genes; give workers \code{threads} to use more cores than that.
+For Slurm, with a batchtools template that
 suits your site and smiDE installed on the nodes:
 
 \if{html}{\out{<div class="sourceCode r">}}\preformatted{slurm <- BiocParallel::BatchtoolsParam(

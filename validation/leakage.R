@@ -1,6 +1,6 @@
 # Does the leakage covariate stop false positives from a rare, bright neighbor, and does it do harm otherwise?
 # Genes are simulated on the real colon cells, and tested in the 3,844 macrophages.
-# Rscript validation/leakage.R [leak] [default] [harm]
+# Rscript validation/leakage.R [leak] [power] [field]
 
 source("bench/common.R")
 library(smiDE)
@@ -39,10 +39,11 @@ shapes <- list(
   "inverse square from 5 um" = function(d) 1.5 * pmin(1, (5 / d)^2)
 )
 
-# Counts with a mean of 0.5 in the macrophages. Other cells have half their rate, and sources 30 times it. Leaks move
-# a share of the sender's `transcripts`, or add a share of its `rate` to the receiver's.
+# Counts with a mean of 0.5 in the macrophages. Sources have 30 times their rate, and the other cells a rate that puts
+# the overlap ratio between 0.5 and 1. Leaks move a share of the sender's `transcripts`, or add a share of its `rate`
+# to the receiver's.
 simulate_counts <- function(niche, shape = NULL, form = "transcripts", effect = 0, field = FALSE, share = 0.15) {
-  rate <- ifelse(cells[[paste0(niche, "_source")]], 15, 0.25)
+  rate <- ifelse(cells[[paste0(niche, "_source")]], 15, c(patches = 0.25, nearness = 0.1)[[niche]])
   rate[modeled] <- 0.5 * exp(effect * (cells[[niche]][modeled] == "b"))
   weights <- Matrix::sparseMatrix(pairs$receiver, pairs$sender,
     x = if (is.null(shape)) 0 else share * shapes[[shape]](pairs$microns), dims = c(length(modeled), nrow(cells))
@@ -61,17 +62,16 @@ simulate_counts <- function(niche, shape = NULL, form = "transcripts", effect = 
 
 adjustments <- list(None = ~niche, "Paper's" = ~ niche + RankNorm(otherct_expr), Leakage = ~ niche + leakage)
 
-test_niche <- function(counts, niche, adjustment, spatial) {
+test_niche <- function(counts, niche, adjustment) {
   cells$niche <- cells[[niche]]
   as.data.frame(spatial_de(counts, adjustments[[adjustment]], cells,
-    cell_types = "macrophage", radius = 0.04, spatial = spatial, adjust_neighbors = FALSE,
-    library_size = "total_counts", threads = 1
+    cell_types = "macrophage", radius = 0.04, adjust_neighbors = FALSE, library_size = "total_counts", threads = 1
   ))
 }
 
 # The share of the genes that pass the filter that each adjustment rejects at 0.05.
-rejections <- function(counts, niche, spatial) {
-  tests <- lapply(rlang::set_names(names(adjustments)), test_niche, counts = counts, niche = niche, spatial = spatial)
+rejections <- function(counts, niche) {
+  tests <- lapply(rlang::set_names(names(adjustments)), test_niche, counts = counts, niche = niche)
   rates <- lapply(tests, function(test) mean(test$p_value < 0.05, na.rm = TRUE))
   data.frame(Niche = niche, "Overlap ratio" = median(tests$None$overlap_ratio), rates, check.names = FALSE)
 }
@@ -79,26 +79,24 @@ rejections <- function(counts, niche, spatial) {
 by_row <- function(cases, run) do.call(rbind, do.call(Map, c(list(run), cases, USE.NAMES = FALSE)))
 
 run_jobs(list(
-  # Without a field, nothing but the covariate can absorb the leak.
   leak = function() {
     cases <- expand.grid(shape = names(shapes), niche = c("patches", "nearness"), stringsAsFactors = FALSE)
     cases$form <- c("transcripts", "rate")
-    print_table(title = "Null genes that leak, no spatial term", by_row(cases, function(shape, niche, form) {
-      cbind(Leak = shape, Of = form, rejections(simulate_counts(niche, shape, form), niche, "none"))
+    print_table(title = "Null genes that leak", by_row(cases, function(shape, niche, form) {
+      cbind(Leak = shape, Of = form, rejections(simulate_counts(niche, shape, form), niche))
     }))
   },
-  default = function() {
-    cases <- expand.grid(effect = c(0, log(1.3)), niche = c("patches", "nearness"), stringsAsFactors = FALSE)
-    print_table(title = "A leak that is linear to 15 um, with the GP", by_row(cases, function(effect, niche) {
-      counts <- simulate_counts(niche, "linear to 15 um", effect = effect)
-      cbind("Fold change" = exp(effect), rejections(counts, niche, "gp"))
+  power = function() {
+    cases <- expand.grid(leaks = c(TRUE, FALSE), niche = c("patches", "nearness"), stringsAsFactors = FALSE)
+    print_table(title = "Genes that are 1.3 times higher in the sources' niche", by_row(cases, function(leaks, niche) {
+      counts <- simulate_counts(niche, if (leaks) "linear to 15 um", effect = log(1.3))
+      cbind(Leak = if (leaks) "linear to 15 um" else "none", rejections(counts, niche))
     }))
   },
-  harm = function() {
-    cases <- data.frame(effect = c(0, log(1.3)), niche = "patches")
-    print_table(title = "No leak, a field that all types share, with the GP", by_row(cases, function(effect, niche) {
-      counts <- simulate_counts(niche, effect = effect, field = TRUE)
-      cbind("Fold change" = exp(effect), rejections(counts, niche, "gp"))
+  field = function() {
+    cases <- data.frame(niche = c("patches", "nearness"))
+    print_table(title = "Null genes with no leak, in a field that all types share", by_row(cases, function(niche) {
+      rejections(simulate_counts(niche, field = TRUE), niche)
     }))
   }
 ))

@@ -47,3 +47,9 @@ test_that("slides that overlap must be named, and slides that only touch need no
   grid <- data.frame(Sample_ID = rep(1:2, each = 9))
   expect_error(cell_samples(grid, NULL, cbind(rep(1:9, 2), 0), FALSE, "split"), class = "smide_error_samples")
 })
+
+test_that("labels that look the same but are encoded differently get a warning", {
+  expect_warning(cell_labels(c("B\u00fc", "Bu\u0308"), "niche"), "encoded", class = "smide_warning_labels")
+  expect_warning(cell_labels(c("T", "\uff34"), "niche"), "encoded", class = "smide_warning_labels")
+  expect_silent(cell_labels(c("B\u00fc", "Bu"), "niche"))
+})
