@@ -197,6 +197,8 @@ test_that("genes with a few counts in a few cells converge, and none gets a tiny
     spatial_model = list(name = "GP_Matern", x_coord_col = "x", y_coord_col = "y"), verbose = FALSE
   ))
   table <- test_contrasts(fit)
-  expect_gt(mean(table$status %in% c("ok", "separation")), 0.995)
+  expect_false(any(table$status == "not_converged"))
+  # One count at the covariate's very end can leave the coefficients without a usable covariance.
+  expect_setequal(table$status[rowSums(counts[table$target, ]) > 1], c("ok", "separation"))
   expect_gt(min(table$p_value, na.rm = TRUE), 1e-4)
 })

@@ -18,6 +18,8 @@ const LONGEST_SECANT: f64 = 1.0;
 /// A search that can climb no further counts as converged if it promised less than this.
 const NEGLIGIBLE_GAIN: f64 = 0.05;
 
+/// A Newton step this small leaves no error in the objective that matters.
+const PRECISE_MODE: f64 = 1e-5;
 /// The longest step over which the results are extrapolated.
 const LONGEST_REMAINDER: f64 = 0.3;
 
@@ -276,7 +278,7 @@ pub fn maximize(
     gene: &Gene,
     mut parameters: Vec<Parameter>,
     criterion: Criterion,
-    tolerance: Tolerance,
+    mut tolerance: Tolerance,
 ) -> Result<Optimum, Failure> {
     let system = laplace.system;
     let mut best: Option<Point> = None;
@@ -339,6 +341,14 @@ pub fn maximize(
                 remaining_gain: share * (gain + tilt_gain),
                 iterations: iteration,
             });
+        }
+        if is_flat && !advanced && tolerance.mode_change > PRECISE_MODE {
+            // A rough mode may have flattered this point, so the search starts again from it.
+            (tolerance.mode_change, allowed_change) = (PRECISE_MODE, PRECISE_MODE);
+            (parameters, radius) = (point.parameters, LONGEST_STEP);
+            laplace.latent = point.latent;
+            path.clear();
+            continue;
         }
         if is_flat && !advanced {
             if point.propose(&path, LONGEST_STEP).1 > NEGLIGIBLE_GAIN.max(tolerance.remaining_gain)
