@@ -13,7 +13,7 @@ block_runner <- function(threads = NULL, param = NULL, checkpoint = NULL, verbos
     threads = resolve_threads(threads %||% if (!is.null(param)) 1L, call = call),
     param = param,
     checkpoint = if (!is.null(checkpoint)) checkpoint_folder(checkpoint, call),
-    verbose = verbose && !isTRUE(getOption("knitr.in.progress"))
+    verbose = verbose && can_show_progress()
   )
 }
 
@@ -41,6 +41,19 @@ read_genes <- function(counts, genes) {
   }
   block@Dimnames <- list(names, NULL)
   block
+}
+
+# Joins `dgCMatrix` blocks side by side with one copy, where `cbind()` makes one per block.
+bind_cell_blocks <- function(blocks) {
+  if (length(blocks) == 1) {
+    return(blocks[[1]])
+  }
+  joined <- function(part) unlist(lapply(blocks, part), use.names = FALSE)
+  sizes <- joined(function(block) diff(block@p))
+  methods::new("dgCMatrix",
+    i = joined(function(block) block@i), p = c(0L, cumsum(sizes)), x = joined(function(block) block@x),
+    Dim = c(nrow(blocks[[1]]), length(sizes))
+  )
 }
 
 # `visit(block)` for dgCMatrix blocks that together hold each of the `genes`, in order.

@@ -218,12 +218,12 @@ as.data.frame.smide_calibration <- function(x, ...) x$by_expression
 #' @export
 print.smide_calibration <- function(x, ...) {
   percent <- function(share) sprintf("%.1f%%", 100 * share)
-  labels <- model_labels(x$summary)
+  labels <- group_names(x$summary)
   cat(sprintf("Null genes for %s, tested at %g\n", x$term, x$alpha))
   for (row in seq_along(labels)) {
     total <- x$summary[row, ]
     setting <- x$settings[row, ]
-    parts <- x$by_expression[model_labels(x$by_expression) == labels[row], ]
+    parts <- x$by_expression[group_names(x$by_expression) == labels[row], ]
     writeLines(c(
       "",
       sprintf(
@@ -250,10 +250,4 @@ print.smide_calibration <- function(x, ...) {
     ))
   }
   invisible(x)
-}
-
-# The cell type and sample of each row, as one string.
-model_labels <- function(table) {
-  columns <- unname(as.list(table[intersect(c("cell_type", "sample"), names(table))]))
-  if (length(columns) == 0) character(nrow(table)) else do.call(paste, c(columns, sep = ", "))
 }

@@ -28,14 +28,15 @@ cell_samples <- function(metadata, column, coords, named, arg, call = caller_env
   sample
 }
 
-check_slides_apart <- function(metadata, columns, coords, sample, arg, call) {
+# `pooled` is the value of the argument `arg` that makes all cells one sample.
+check_slides_apart <- function(metadata, columns, coords, sample, arg, call, pooled = "NULL") {
   for (column in columns) {
     if (is.atomic(metadata[[column]]) && slides_overlap(as_labels(metadata[[column]]), coords, sample)) {
       abort_smide(
         c(
           "Cells with different values of {.val {column}} overlap in space.",
           i = "If these are separate slides, set {.code {arg} = \"{column}\"}.",
-          i = "If they share one coordinate system, set {.code {arg} = NULL}."
+          i = "If they share one coordinate system, set {.code {arg} = {pooled}}."
         ),
         "samples",
         call = call

@@ -99,6 +99,11 @@ check_raw_counts <- function(counts, arg, call = caller_env()) {
   }
 }
 
+# The positions among `genes` of the distinct genes that the user names.
+target_rows <- function(targets, genes, call = caller_env()) {
+  match(unique(check_known(targets, genes, "targets", "a gene of the counts", call, "targets")), genes)
+}
+
 check_cell_table <- function(metadata, arg = "metadata", call = caller_env()) {
   if (!is.data.frame(metadata)) {
     abort_smide("{.arg {arg}} must be a data frame with a row per cell, not {describe_value(metadata)}.", "argument",

@@ -8,6 +8,12 @@ describe_value <- function(x) {
   }
 }
 
+check_given <- function(missing, arg, call = caller_env()) {
+  if (missing) {
+    abort_smide("{.arg {arg}} is needed, and has no default.", "argument", call = call)
+  }
+}
+
 check_flag <- function(x, arg, call = caller_env()) {
   if (!rlang::is_bool(x)) {
     abort_smide("{.arg {arg}} must be TRUE or FALSE, not {describe_value(x)}.", "argument", call = call)
@@ -32,6 +38,11 @@ check_number <- function(x, arg, min = -Inf, max = Inf, whole = FALSE, above = F
   }
 }
 
+check_level <- function(x, arg, call) {
+  check_number(x, arg, min = 0, max = 1, above = TRUE, call = call)
+  if (x == 1) abort_smide("{.arg {arg}} must be below 1.", "argument", call = call)
+}
+
 # A cli bullet with the choice nearest to a misspelled `name`, or else the first few choices.
 suggest_name <- function(name, choices) {
   if (length(choices) == 0) {
@@ -43,7 +54,7 @@ suggest_name <- function(name, choices) {
   } else {
     cli::format_inline("Choices include {.val {utils::head(choices, 8)}}.")
   }
-  c(i = gsub("([{}])", "\\1\\1", text))
+  c(i = escape_braces(text))
 }
 
 # The one of `choices` that `x` names, in any letter case or abbreviated. The whole vector of
@@ -86,4 +97,33 @@ check_columns <- function(table, columns, arg, table_arg = "metadata", call = ca
       call = call
     )
   }
+}
+
+# A table of results, which the user gave as `arg`, must have all the `columns`.
+check_has_columns <- function(table, columns, arg, call = caller_env()) {
+  absent <- setdiff(columns, names(table))
+  if (length(absent) > 0) {
+    abort_smide("{.arg {arg}} lacks the column{?s} {.val {absent}}.", "column", call = call)
+  }
+}
+
+# Returns `x` as text, each element of which must be one of `choices`. `what` names one, as in "a gene of the fit".
+check_known <- function(x, choices, arg, what, call = caller_env(), kind = "argument") {
+  if (!is.atomic(x) || length(x) == 0) {
+    abort_smide("{.arg {arg}} must name {what}; it is {describe_value(x)}.", kind, call = call)
+  }
+  x <- as_ids(x)
+  unknown <- setdiff(x, choices)
+  if (length(unknown) > 0) {
+    abort_smide(
+      c(
+        "{.arg {arg}} names {.val {unknown[1]}}, which is not {what}.",
+        x = if (length(unknown) > 1) "{length(unknown) - 1} other name{?s} {?is/are} unknown too.",
+        suggest_name(unknown[1], unique(choices))
+      ),
+      kind,
+      call = call
+    )
+  }
+  invisible(x)
 }

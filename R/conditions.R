@@ -15,3 +15,9 @@ inform_smide <- function(message, kind, .envir = parent.frame()) {
   classes <- c(paste0("smide_message_", kind), "smide_message")
   cli::cli_inform(message, class = classes, .envir = .envir)
 }
+
+# Finished text, made safe to use as a template.
+escape_braces <- function(text) gsub("([{}])", "\\1\\1", text)
+
+# A progress bar would end up in a knitted document.
+can_show_progress <- function() !isTRUE(getOption("knitr.in.progress"))

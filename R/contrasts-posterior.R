@@ -1,7 +1,5 @@
 # Summaries for Bayesian fields, where a contrast's posterior is `estimate + se * t(df)`.
 
-is_bayesian <- function(model) isTRUE(model$field$bayesian)
-
 # The Savage-Dickey log Bayes factor for a contrast with the prior Normal(0, prior_sd^2) against
 # a contrast of zero. The fit uses a flat prior, so its posterior t(d) is the contrast's marginal
 # likelihood, and the ratio of prior to posterior density at zero is

@@ -78,16 +78,11 @@ resolve_comparison <- function(comparison, call) {
   if (!is.null(comparison)) match_choice(comparison, comparison_kinds, "comparison", call)
 }
 
-check_level <- function(x, arg, call) {
-  check_number(x, arg, min = 0, max = 1, above = TRUE, call = call)
-  if (x == 1) abort_smide("{.arg {arg}} must be below 1.", "argument", call = call)
-}
-
 # One tidy table for each of `fitted_models()`.
 contrasts_of_models <- function(models, comparison, term, by, contrasts, prior_sd, call) {
   fits <- lapply(models, `[[`, "fit")
   term <- resolve_term(lapply(fits, `[[`, "model"), term, call)
-  check_by(lapply(fits, `[[`, "model"), term, by, call)
+  by <- check_by(lapply(fits, `[[`, "model"), term, by, call)
   # A variable that does not vary in one cell type or sample is not in its model.
   has_term <- vapply(fits, function(fit) all(c(term, by) %in% names(fit$model$terms)), TRUE)
   tables <- vector("list", length(fits))

@@ -36,28 +36,11 @@ resolve_term <- function(models, term, call) {
   term
 }
 
+# `by` as text, or NULL.
 check_by <- function(models, term, by, call) {
   if (!is.null(by)) {
     others <- lapply(models, function(model) setdiff(names(model$levels), model$terms[[term]]))
     check_known(by, unique(unlist(others)), "by", "another factor of the model", call)
-  }
-}
-
-check_known <- function(x, choices, arg, what, call) {
-  if (!is.character(x) || length(x) == 0 || anyNA(x)) {
-    abort_smide("{.arg {arg}} must name {what}; it is {describe_value(x)}.", "argument", call = call)
-  }
-  unknown <- setdiff(x, choices)
-  if (length(unknown) > 0) {
-    abort_smide(
-      c(
-        "{.arg {arg}} names {.val {unknown[1]}}, which is not {what}.",
-        x = if (length(unknown) > 1) "{length(unknown) - 1} other name{?s} {?is/are} unknown too.",
-        suggest_name(unknown[1], choices)
-      ),
-      "argument",
-      call = call
-    )
   }
 }
 
@@ -131,8 +114,6 @@ tidy_set <- function(set, fit, prior_sd) {
   log_ratio <- Map(`/`, log_ratio, list(step, abs(step)))
   tidy_columns(fit, labels, result, log_ratio, sides, prior_sd / abs(step))
 }
-
-inverse_link <- function(model) if (model$family == "gaussian") identity else exp
 
 set_labels <- function(fit, set) {
   numerator <- mean_labels(fit, set$means, set$numerator, side_predictors(set))

@@ -60,22 +60,6 @@ stored_covariate <- function(values, genes, columns) {
   )
 }
 
-stored_rows <- function(covariate, genes, call = caller_env()) {
-  rows <- covariate$rows[genes]
-  absent <- names(rows)[is.na(rows)]
-  if (length(absent) > 0) {
-    abort_smide(
-      c(
-        "The stored neighbor expression lacks {length(absent)} gene{?s} to be fitted: {.val {utils::head(absent, 5)}}.",
-        i = "Run {.fn pre_de} on a matrix with these genes, or leave them out of {.arg targets}."
-      ),
-      "genes",
-      call = call
-    )
-  }
-  rows
-}
-
 # Values from a dense matrix of modeled cells x the genes of one engine call.
 given_covariate <- function(values) {
   list(kind = "given", rank = FALSE, values = as.double(values))

@@ -82,8 +82,8 @@ ctsv <- function(x, proportions, coords = NULL, covariates = NULL, size_factors 
                  threads = NULL, BPPARAM = NULL, verbose = interactive(), # nolint: object_name_linter.
                  checkpoint = NULL) {
   call <- rlang::current_env()
-  rlang::check_required(x)
-  rlang::check_required(proportions)
+  check_given(missing(x), "x")
+  check_given(missing(proportions), "proportions")
   patterns <- match_choice(patterns, c("axes", "isotropic"), "patterns")
   check_flag(adjust_mixing, "adjust_mixing")
   runner <- block_runner(threads, BPPARAM, checkpoint, verbose, call)

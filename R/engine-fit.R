@@ -48,7 +48,7 @@ fit_rows <- function(problem) {
   n_coefficients <- ncol(problem$design) + length(problem$covariates)
   widths <- vapply(problem$random, function(term) NCOL(term$values), 1L)
   n_random <- sum(widths * (widths + 1) / 2) + if (is.null(field)) 0 else 1 + field$correlated
-  n_parameters <- if (n_random > 0) n_random + (problem$family != "poisson") else 0
+  n_parameters <- if (n_random > 0) n_random + families[[problem$family]]$has_dispersion else 0
   n_nodes <- if (isTRUE(problem$keep_field)) NROW(field$geometry$nodes) else 0
   n_strata <- max(as.integer(problem$strata))
   lapply(list(

@@ -9,6 +9,30 @@ call_search <- function(entry, search, arguments, threads) {
   answer
 }
 
+abort_radius <- function(search, too_few, too_many, threads) {
+  spacing <- nearest_distance(search$coords, search$sample, threads)
+  abort_smide(
+    c(
+      if (is.null(too_many)) {
+        "{.arg {search$arg}} = {search$radius} leaves almost every cell without a neighbor."
+      } else {
+        c(
+          "{.arg {search$arg}} = {search$radius} gives about {round(too_many)} neighbors per cell.",
+          x = "The limit for this many cells is {round(search$limits[2])}."
+        )
+      },
+      i = if (is.na(spacing)) {
+        "The cells of each sample share one position. Check the columns of coordinates and samples."
+      } else {
+        "The radius is in the unit of the coordinates. In that unit the nearest cell is typically
+         {signif(spacing, 2)} away, so try about {signif(default_radius(spacing), 2)}."
+      }
+    ),
+    "radius",
+    call = search$call
+  )
+}
+
 # For each cell in turn, `rows_per_cell` rows: one to itself, and one `from` each later neighbor.
 # The caller will add `n_more_columns` of that length.
 search_edges <- function(search, n_more_columns = 0, threads = 1L) {

@@ -51,6 +51,22 @@ covariate_arguments <- function(covariates, genes, call = caller_env()) {
   })
 }
 
+stored_rows <- function(covariate, genes, call = caller_env()) {
+  rows <- covariate$rows[genes]
+  absent <- names(rows)[is.na(rows)]
+  if (length(absent) > 0) {
+    abort_smide(
+      c(
+        "The stored neighbor expression lacks {length(absent)} gene{?s} to be fitted: {.val {utils::head(absent, 5)}}.",
+        i = "Run {.fn pre_de} on a matrix with these genes, or leave them out of {.arg targets}."
+      ),
+      "genes",
+      call = call
+    )
+  }
+  rows
+}
+
 # A dense cells x genes matrix of one covariate. `cells` and `genes` are columns and rows of `counts`.
 covariate_values <- function(covariate, counts, cells, genes, threads = 1L) {
   arguments <- list(

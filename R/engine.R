@@ -2,7 +2,7 @@
 
 # Calls `entry` with the named list `arguments`. `progress` is from `engine_progress()`.
 call_engine <- function(entry, arguments, threads = 1L, progress = NULL, call = caller_env()) {
-  shown <- is.list(progress) && !isTRUE(getOption("knitr.in.progress"))
+  shown <- is.list(progress) && can_show_progress()
   bar <- if (shown) cli::cli_progress_bar(progress$name, total = progress$total, auto_terminate = FALSE)
   arguments$threads <- as.integer(threads)
   arguments$poll <- function(done) {

@@ -38,7 +38,7 @@ experiment_assay <- function(x, assay, raw, call) {
   assays <- SummarizedExperiment::assays(x, withDimnames = FALSE)
   labels <- names(assays) %||% as.character(seq_along(assays))
   if (!is.null(assay)) {
-    check_assay_name(assay, labels, call)
+    check_known(assay, labels, "assay", "an assay of `x`", call, "assay")
   }
   position <- match(assay %||% "counts", labels)
   if (is.na(position)) {

@@ -107,17 +107,5 @@ choose_slide_column <- function(table, call) {
 # slide in `orig.ident` alone.
 check_samples_apart <- function(table, coords, found, call) {
   candidates <- setdiff(c(slide_columns(table), intersect("orig.ident", names(table))), found$source)
-  for (column in varying_columns(table, candidates)) {
-    if (slides_overlap(as_labels(table[[column]]), coords, found$sample)) {
-      abort_smide(
-        c(
-          "Cells with different values of {.val {column}} overlap in space.",
-          i = "If these are separate slides, set {.code sample = \"{column}\"}.",
-          i = "If not, name another column in {.arg sample}, or set {.code sample = FALSE} for a single sample."
-        ),
-        "samples",
-        call = call
-      )
-    }
-  }
+  check_slides_apart(table, candidates, coords, found$sample, "sample", call, pooled = "FALSE")
 }

@@ -70,7 +70,7 @@ seurat_assay <- function(x, assay, raw, call) {
   if (is.null(assay)) {
     assay <- raw_seurat_assay(x, assays)
   } else {
-    check_assay_name(assay, assays, call)
+    check_known(assay, assays, "assay", "an assay of `x`", call, "assay")
   }
   values <- seurat_layer(x[[assay]], "counts")
   if (is.null(values) && !raw) {

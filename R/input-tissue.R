@@ -76,22 +76,7 @@ tissue_targets <- function(tissue, targets, call = caller_env()) {
     }
     return(which(!tissue$is_control))
   }
-  if (!(is.character(targets) || is.factor(targets)) || length(targets) == 0) {
-    abort_smide("{.arg targets} must name at least one gene; it is {describe_value(targets)}.", "targets", call = call)
-  }
-  targets <- unique(as.character(targets))
-  absent <- setdiff(targets, genes)
-  if (length(absent) > 0) {
-    abort_smide(
-      c(
-        "{.arg targets} names {length(absent)} gene{?s} that {.arg x} lacks, such as {.val {absent[1]}}.",
-        suggest_name(absent[1], genes)
-      ),
-      "targets",
-      call = call
-    )
-  }
-  match(targets, genes)
+  target_rows(targets, genes, call)
 }
 
 # The names that CosMx, Xenium and MERSCOPE panels give to probes that target no gene. Seurat turns `_` into `-`.
@@ -227,12 +212,6 @@ checked_totals <- function(counts, raw, call) {
   }
   if (is_on_disk(counts)) lapply_gene_blocks(counts, add_block) else add_block(counts)
   totals
-}
-
-check_assay_name <- function(assay, assays, call) {
-  if (!assay %in% assays) {
-    abort_smide(c("{.arg x} has no assay {.val {assay}}.", suggest_name(assay, assays)), "assay", call = call)
-  }
 }
 
 abort_no_counts <- function(cause, call) {

@@ -146,10 +146,7 @@ check_effects <- function(effects, call) {
       call = call
     )
   }
-  absent <- setdiff(c("target", "contrast", "log2_fold_change", "se"), names(effects))
-  if (length(absent) > 0) {
-    abort_smide("{.arg fits} lacks the column{?s} {.val {absent}}.", "column", call = call)
-  }
+  check_has_columns(effects, c("target", "contrast", "log2_fold_change", "se"), "fits", call)
   if (all(is.na(effects$contrast))) {
     abort_smide("{.arg fits} has no contrast to pool.", "argument", call = call)
   }

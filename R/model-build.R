@@ -50,6 +50,8 @@ build_model <- function(formula, cells, family = "nbinom2", method = NULL, spati
 
 has_random_effects <- function(model) length(model$random) > 0 || !is.null(model$field)
 
+is_bayesian <- function(model) isTRUE(model$field$bayesian)
+
 # Each predictor, then each interaction.
 reported_terms <- function(variables, design_terms, orders) {
   interactions <- design_terms[orders > 1 & lengths(design_terms) > 1]

@@ -203,10 +203,3 @@ find_parents <- function(factors, term_predictors) {
   })
   Filter(length, stats::setNames(parents, names(factors)))
 }
-
-# Whether each of the codes `inner` occurs with only one of the codes `outer`.
-is_nested <- function(inner, outer) {
-  outer_of <- integer(max(inner))
-  outer_of[inner] <- outer
-  all(outer_of[inner] == outer)
-}

@@ -37,7 +37,7 @@ fit_model <- function(model, counts, columns, genes, response_scale = NULL, keep
     return(fit_block(genes, verbose))
   }
   blocks <- gene_blocks(model, genes)
-  shown <- verbose && !isTRUE(getOption("knitr.in.progress"))
+  shown <- verbose && can_show_progress()
   bind_model_fits(lapply(
     if (shown) cli::cli_progress_along(blocks, "Fitting blocks of genes") else seq_along(blocks),
     function(block) fit_block(blocks[[block]], FALSE)
@@ -115,6 +115,12 @@ fitted_models.default <- function(x, call) {
     })
   }, x, samples)
   unname(unlist(models, recursive = FALSE))
+}
+
+# The cell type and sample of each row of `table`, as one string.
+group_names <- function(table) {
+  columns <- unname(as.list(table)[intersect(c("cell_type", "sample"), names(table))])
+  if (length(columns) == 0) character(nrow(table)) else do.call(paste, c(columns, sep = " in "))
 }
 
 check_fit_version <- function(x, call) {

@@ -68,12 +68,6 @@ level_combinations <- function(sizes, parents, strata) {
   codes
 }
 
-row_keys <- function(codes) {
-  keys <- character(nrow(codes))
-  for (column in seq_len(ncol(codes))) keys <- paste(keys, codes[, column])
-  keys
-}
-
 grid_settings <- function(numbers, terms) {
   compared <- unique(c(list(character()), lapply(terms, function(predictors) intersect(numbers, predictors))))
   do.call(rbind, lapply(compared, function(predictors) {

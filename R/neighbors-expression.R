@@ -61,36 +61,13 @@ measure_neighbor_expression_by_celltype <- function(assay_matrix, metadata, cell
   nblist
 }
 
-check_given <- function(missing, arg, call = caller_env()) {
-  if (missing) {
-    abort_smide("{.arg {arg}} is needed, and has no default.", "argument", call = call)
-  }
-}
-
-# `wanted`, from the user's argument `arg`, as text, each of which is among `choices`.
-check_among <- function(wanted, choices, what, arg, call = caller_env()) {
-  if (!is.atomic(wanted) || length(wanted) == 0) {
-    abort_smide("{.arg {arg}} must name at least one {what}; it is {describe_value(wanted)}.", "argument", call = call)
-  }
-  wanted <- as_ids(wanted)
-  unknown <- wanted[!wanted %in% choices]
-  if (length(unknown) > 0) {
-    abort_smide(
-      c("{.arg {arg}} names {.val {unknown[1]}}, which is not a known {what}.", suggest_name(unknown[1], choices)),
-      "argument",
-      call = call
-    )
-  }
-  wanted
-}
-
 # The `reference` types, and the names of the `matrices` to build.
 nblist_plan <- function(type, reference, matrices, call = caller_env()) {
   check_type_count(type, call = call)
-  reference <- check_among(reference, c(levels(type), "all"), "cell type", "ref_celltype", call)
+  reference <- check_known(reference, c(levels(type), "all"), "ref_celltype", "a known cell type", call)
   keys <- c("allct", "otherct", type_keys(levels(type)))
-  matrices <- check_among(
-    matrices %||% keys, c(keys, levels(type)), "cell type", "nb_celltypes_to_individually_calc", call
+  matrices <- check_known(
+    matrices %||% keys, c(keys, levels(type)), "nb_celltypes_to_individually_calc", "a known cell type", call
   )
   list(
     reference = if ("all" %in% reference) levels(type) else unique(reference),
@@ -223,11 +200,11 @@ extract_neighborexpr_by_gene <- function(neighbor_expr_list, gene, expr_list_nam
   check_stored_matrices(neighbor_expr_list, "neighbor_expr_list")
   check_string(gene, "gene")
   available <- names(neighbor_expr_list)
-  wanted <- check_among(expr_list_names %||% available, available, "matrix", "expr_list_names")
+  wanted <- check_known(expr_list_names %||% available, available, "expr_list_names", "a stored matrix")
   call <- environment()
   data.table::setDT(lapply(neighbor_expr_list[wanted], function(values) {
-    check_among(gene, rownames(values), "gene", "gene", call)
-    cells <- check_among(cell_IDs %||% colnames(values), colnames(values), "reference cell", "cell_IDs", call)
+    check_known(gene, rownames(values), "gene", "a stored gene", call)
+    cells <- check_known(cell_IDs %||% colnames(values), colnames(values), "cell_IDs", "a reference cell", call)
     unname(values[gene, cells])
   }))[]
 }

@@ -5,6 +5,9 @@ neighbor_limits <- c(0.1, 1000)
 # About 24 GB.
 max_edge_rows <- 2.5e8
 
+# 6 median spacings hold about 40 cells in dense tissue. If no two cells are apart, any radius gives the same.
+default_radius <- function(spacing) data.table::fcoalesce(6 * spacing, 1)
+
 # What a search needs, and how to report a `radius`, the user's argument `arg`, that cannot be right.
 radius_search <- function(coords, sample, radius, arg, call = caller_env(), limits = neighbor_limits) {
   check_number(radius, arg, min = 0, max = 1e100, above = TRUE, call = call)
@@ -13,30 +16,6 @@ radius_search <- function(coords, sample, radius, arg, call = caller_env(), limi
   }
   list(
     coords = coords, sample = as.integer(sample), radius = as.double(radius), limits = limits, arg = arg, call = call
-  )
-}
-
-abort_radius <- function(search, too_few, too_many, threads) {
-  spacing <- nearest_distance(search$coords, search$sample, threads)
-  abort_smide(
-    c(
-      if (is.null(too_many)) {
-        "{.arg {search$arg}} = {search$radius} leaves almost every cell without a neighbor."
-      } else {
-        c(
-          "{.arg {search$arg}} = {search$radius} gives about {round(too_many)} neighbors per cell.",
-          x = "The limit for this many cells is {round(search$limits[2])}."
-        )
-      },
-      i = if (is.na(spacing)) {
-        "The cells of each sample share one position. Check the columns of coordinates and samples."
-      } else {
-        "The radius is in the unit of the coordinates. In that unit the nearest cell is typically
-         {signif(spacing, 2)} away, so try about {signif(6 * spacing, 2)}."
-      }
-    ),
-    "radius",
-    call = search$call
   )
 }
 

@@ -96,11 +96,6 @@ overlap_groups <- function(metadata, columns, call = caller_env()) {
   lapply(rlang::set_names(unique(columns)), function(column) cell_column(metadata, column, "grouping_col", call))
 }
 
-# One code per combination of the vectors in the list `columns`. A missing value is a value of its own.
-combination_codes <- function(columns) {
-  data.table::frankv(unname(columns), ties.method = "dense", na.last = TRUE)
-}
-
 # A symmetric sparse matrix with an entry for each pair of distinct neighbors in the same group.
 neighbor_pairs <- function(adjacency, ids, group, call = caller_env()) {
   adjacency <- adjacency_among(adjacency, ids, "adjacency_matrix", call)

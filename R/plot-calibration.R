@@ -17,7 +17,7 @@ plot.smide_calibration <- function(x, ...) {
     sprintf("False positives at p < %g (%%)", x$alpha), sprintf("Fold change found with %g%% power", 100 * x$power)
   )
   measures <- factor(measures, measures)
-  labels <- model_labels(rows)
+  labels <- group_names(rows)
   verdicts <- ifelse(rows$conf_low > x$alpha, "Too many false positives", "No clear excess")
   points <- data.frame(
     model = factor(labels, unique(labels)), mean_count = factor(rows$mean_count), verdict = verdicts,

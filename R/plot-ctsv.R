@@ -32,7 +32,7 @@ plot_ctsv_heatmap <- function(x, targets = NULL, n_genes = 30, threshold = 0.05)
     strongest <- utils::head(strongest[!duplicated(strongest$target), ], n_genes)
     targets <- strongest$target[order(match(strongest$cell_type, table$cell_type))]
   }
-  check_known(as_ids(targets), unique(table$target), "targets", "a gene of the result", rlang::current_env())
+  check_known(targets, unique(table$target), "targets", "a gene of the result", rlang::current_env())
   types <- unique(table$cell_type)
   table <- table[table$target %in% targets, ]
   table$target <- factor(table$target, rev(unique(targets)))
@@ -64,8 +64,8 @@ plot_ctsv_pattern <- function(x, target, cell_types = NULL, samples = NULL, thre
   check_known(target, unique(x$target), "target", "a gene of the result", call)
   analysis <- ctsv_analysis(x, target)
   tests <- rows_of_types(as.data.frame(x)[x$target == target, ], cell_types, call)
-  samples <- as_ids(samples %||% levels(analysis$spots$sample))
-  check_known(samples, levels(analysis$spots$sample), "samples", "a sample of the result", call)
+  known <- levels(analysis$spots$sample)
+  samples <- check_known(samples %||% known, known, "samples", "a sample of the result", call)
   points <- fitted_patterns(analysis, target, tests$cell_type, samples)
   if (is.null(points)) {
     abort_smide("{.val {target}} has no fitted pattern here: its status is {.val {unique(tests$status)}}.", "targets")

@@ -68,7 +68,7 @@ fitted_overlaps <- function(x, cell_types, call) {
 # In that table the type's column has the user's name. It follows `avg_cluster`, and then come the groups.
 metric_overlaps <- function(table, call) {
   measures <- c("target", "avg_neighbor_othercluster", "avg_cluster", "ratio")
-  check_plot_columns(table, measures, call)
+  check_has_columns(table, measures, "x", call)
   labels <- table[setdiff(names(table)[seq_len(match("ratio", names(table)))], c(measures, "all_data"))]
   if (length(labels) == 0) {
     abort_smide("{.arg x} lacks its column of cell types.", "column", call = call)

@@ -7,19 +7,11 @@ check_spatial_de <- function(x, call) {
   check_fit_version(x, call)
 }
 
-check_plot_columns <- function(table, columns, call) {
-  absent <- setdiff(columns, names(table))
-  if (length(absent) > 0) {
-    abort_smide("{.arg x} lacks the column{?s} {.val {absent}}.", "column", call = call)
-  }
-}
-
 rows_of_types <- function(table, cell_types, call, arg = "cell_types") {
   if (is.null(cell_types)) {
     return(table)
   }
-  cell_types <- as_ids(cell_types)
-  check_known(cell_types, unique(as.character(table[["cell_type"]])), arg, "a cell type of the result", call)
+  cell_types <- check_known(cell_types, as.character(table[["cell_type"]]), arg, "a cell type of the result", call)
   table[table$cell_type %in% cell_types, , drop = FALSE]
 }
 

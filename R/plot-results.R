@@ -31,7 +31,7 @@ plot_volcano <- function(x, cell_types = NULL, alpha = 0.05, labels = 5) {
   call <- rlang::current_env()
   check_level(alpha, "alpha", call)
   table <- if (is.data.frame(x)) as.data.frame(x) else test_contrasts(x)
-  check_plot_columns(table, c("target", "contrast", "log2_fold_change", "p_value", "p_adjusted"), call)
+  check_has_columns(table, c("target", "contrast", "log2_fold_change", "p_value", "p_adjusted"), "x", call)
   table <- volcano_points(rows_of_types(table, cell_types, call), call)
   titles <- panel_titles(table)
   table$panel <- titles$panel
@@ -49,8 +49,7 @@ plot_model_comparison <- function(x, cell_type = NULL, sample = NULL, targets = 
   call <- rlang::current_env()
   check_level(alpha, "alpha", call)
   one <- choose_model(x, cell_type, sample, call)
-  targets <- unique(as_ids(targets %||% x$targets))
-  check_known(targets, x$targets, "targets", "a gene of the fit", call)
+  targets <- unique(check_known(targets %||% x$targets, x$targets, "targets", "a gene of the fit", call))
   table <- compare_models(x, one, targets, resolve_threads(threads))
   is_filtered <- table$target %in% one$fit$targets[one$fit$engine$status == "overlap"]
   table$p_value[is_filtered & table$model != "naive"] <- NA

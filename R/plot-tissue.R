@@ -78,8 +78,7 @@ gene_cells <- function(x, target, cell_type, samples, threads, call) {
   models <- x$models[model_label(x$models, "cell_type") == cell_type]
   sizes <- table(droplevels(x$tissue$sample[unlist(lapply(models, `[[`, "cells"))]))
   shown <- if (is.null(samples)) names(sizes)[rank(-sizes, ties.method = "first") <= max_default_samples] else samples
-  shown <- unique(as_ids(shown))
-  check_known(shown, names(sizes), "samples", "a sample with fitted cells of this type", call)
+  shown <- unique(check_known(shown, names(sizes), "samples", "a sample with fitted cells of this type", call))
   models <- models[model_label(models, "sample") %in% c(NA, shown)]
   predictors <- lapply(models, function(one) reported_predictor(one$fit$model))
   cells <- do.call(rbind, lapply(models, gene_on_tissue, fit = x, target = target, threads = threads))

@@ -131,15 +131,7 @@ keep_rows_named <- function(table, column, wanted, arg, call) {
     return(table)
   }
   present <- as.character(table[[column]])
-  absent <- setdiff(wanted, present)
-  if (length(absent) > 0) {
-    abort_smide(
-      c("{.arg {arg}} names {.val {absent[1]}}, which is not in the table.", suggest_name(absent[1], unique(present))),
-      "argument",
-      call = call
-    )
-  }
-  table[present %in% wanted, , drop = FALSE]
+  table[present %in% check_known(wanted, present, arg, "a value in the table", call), , drop = FALSE]
 }
 
 plottable_rows <- function(table, call = caller_env()) {

@@ -105,13 +105,8 @@ find_niches <- function(x, k = 5, radius = NULL, cell_type = "cell_type", sample
   )
 }
 
-# 6 median spacings hold about 40 cells in dense tissue. If no two cells are apart, any radius gives the same.
-default_radius <- function(coords, sample, threads = 1L) {
-  data.table::fcoalesce(6 * nearest_distance(coords, sample, threads), 1)
-}
-
 default_search <- function(cells, radius, threads, call = caller_env()) {
-  radius <- radius %||% default_radius(cells$coords, cells$sample, threads)
+  radius <- radius %||% default_radius(nearest_distance(cells$coords, cells$sample, threads))
   radius_search(cells$coords, cells$sample, radius, "radius", call)
 }
 
@@ -128,7 +123,7 @@ chosen_cells <- function(cells, choice, column, arg, call = caller_env()) {
   values <- cell_column(cells$table, column, "cell_type", call)
   labels <- as_labels(values)
   cell_labels(levels(labels), column, call)
-  choice <- check_among(choice, union(levels(labels), levels(values)), "label", arg, call)
+  choice <- check_known(choice, union(levels(labels), levels(values)), arg, "a known label", call)
   (levels(labels) %in% choice)[labels] %in% TRUE
 }
 

@@ -19,8 +19,6 @@ references <- c(
   )
 )
 
-family_names <- c(nbinom2 = "Negative binomial", poisson = "Poisson", gaussian = "Gaussian")
-
 field_names <- c(
   GP_Matern = "Gaussian process", GP_INLA = "Bayesian Gaussian process (SPDE)", BYM2 = "BYM2",
   Independent_clusters = "Independent clusters", none = "None"

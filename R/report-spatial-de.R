@@ -76,7 +76,7 @@ de_summary <- function(summary, table, is_significant, is_pooled) {
       Assay = settings$assay,
       Neighbors = sprintf("%.3g per cell, within a radius of %.3g", settings$neighbors_per_cell, settings$radius),
       Filter = if (is.finite(settings$max_overlap_ratio)) paste("Overlap ratio above", settings$max_overlap_ratio),
-      Family = family_names[[settings$family]],
+      Family = families[[settings$family]]$label,
       `Spatial field` = field_names[[settings$spatial]],
       Formula = paste(describe_groups(groups, groups$formula), collapse = "\n"),
       `Not tested` = if (nrow(untested) > 0) paste(describe_groups(untested, problems, TRUE), collapse = "\n")
@@ -151,7 +151,7 @@ calibration_figure <- function(calibration) {
     return(tags$p("For the false-positive rate on these cells, pass report() a result of check_calibration()."))
   }
   rates <- calibration$summary
-  verdicts <- sprintf("%s: %.1f%% (%s)", model_labels(rates), 100 * rates$false_positive_rate, rates$verdict)
+  verdicts <- sprintf("%s: %.1f%% (%s)", group_names(rates), 100 * rates$false_positive_rate, rates$verdict)
   html_figure(plot(calibration),
     paste0("False positives among simulated genes with no effect. ", paste(verdicts, collapse = "; "), "."),
     height = 1.8 + 0.9 * nrow(rates)

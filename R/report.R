@@ -81,7 +81,7 @@ write_page <- function(html, file, call) {
 
 # The genes to draw on the tissue: the user's, or the three with the smallest p-values among the significant.
 report_targets <- function(targets, table, is_significant, call) {
-  if (length(targets) > 0) check_known(targets, unique(table$target), "targets", "a gene of the fit", call)
+  if (length(targets) > 0) targets <- check_known(targets, table$target, "targets", "a gene of the fit", call)
   hits <- table[which(is_significant), c("target", "p_value")]
   targets %||% utils::head(unique(hits$target[order(hits$p_value)]), 3)
 }

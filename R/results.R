@@ -120,12 +120,10 @@ resolve_tables <- function(comparisons, call) {
 }
 
 select_names <- function(x, choices, arg, what, call) {
-  if (is.factor(x)) x <- as.character(x)
   if (is.null(x) || "all" %in% x) {
     return(union(intersect(x, choices), choices))
   }
-  check_known(x, choices, arg, what, call)
-  unique(x)
+  unique(check_known(x, choices, arg, what, call))
 }
 
 # Columns are united by name. `status` is not among the columns that scripts pick by position, so it goes last.

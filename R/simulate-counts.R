@@ -78,16 +78,3 @@ stack_genes <- function(n_genes, n_cells, gene_counts) {
   values <- unlist(values)
   Matrix::t(methods::new("dgCMatrix", i = cells, p = starts, x = values, Dim = as.integer(c(n_cells, n_genes))))
 }
-
-# Joins `dgCMatrix` blocks side by side with one copy, where `cbind()` makes one per block.
-bind_cell_blocks <- function(blocks) {
-  if (length(blocks) == 1) {
-    return(blocks[[1]])
-  }
-  joined <- function(part) unlist(lapply(blocks, part), use.names = FALSE)
-  sizes <- joined(function(block) diff(block@p))
-  methods::new("dgCMatrix",
-    i = joined(function(block) block@i), p = c(0L, cumsum(sizes)), x = joined(function(block) block@x),
-    Dim = c(nrow(blocks[[1]]), length(sizes))
-  )
-}

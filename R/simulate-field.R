@@ -2,21 +2,6 @@
 # covariance of a grid is diagonal in the Fourier basis, so one transform gives two exact draws.
 # Each cell takes the value of its nearest node. All of these use the current random state.
 
-# A cells x draws matrix of independent fields. Samples are independent too; `NULL` is one sample.
-# For `shifts`, see `field_stream()`.
-draw_fields <- function(coords, sample, sd, range, n_draws, shifts = 1) {
-  fields <- matrix(0, nrow(coords), n_draws)
-  for (cells in split_cells(nrow(coords), sample)) {
-    next_field <- field_stream(coords[cells, , drop = FALSE], sd, range, shifts)
-    for (draw in seq_len(n_draws)) fields[cells, draw] <- next_field()
-  }
-  fields
-}
-
-split_cells <- function(n_cells, sample) {
-  split(seq_len(n_cells), sample %||% 1L, drop = TRUE)
-}
-
 # A function that returns a new field on one sample's cells at each call. With `shifts` above 1,
 # each torus is read at shifts^2 positions: every field still has the right distribution, at a
 # fraction of the cost, but those from one torus are moved copies of each other.

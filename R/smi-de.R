@@ -92,7 +92,7 @@ smi_de <- function(assay_matrix, metadata, formula, neighborhood_counts = NULL, 
   matched <- match_cells(as_counts(assay_matrix, "assay_matrix"), ids, "assay_matrix")
   counts <- matched$counts
   if (family != "gaussian") check_raw_counts(counts, "assay_matrix")
-  genes <- resolve_targets(targets, rownames(counts), call)
+  genes <- if (is.null(targets)) seq_len(nrow(counts)) else target_rows(targets, rownames(counts), call)
   chosen <- choose_cells(as.data.frame(metadata), !is.na(matched$columns), groupVar, groupVar_levels, call)
 
   weight_named <- !missing(neighbor_expr_overlap_weight_colname)
@@ -125,15 +125,6 @@ new_smide <- function(fit, group_variable, layout) {
   )
 }
 
-resolve_family <- function(family, call) {
-  if (is.function(family)) family <- tryCatch(family(), error = function(condition) family)
-  if (inherits(family, "family")) {
-    usual <- paste(family$family, family$link) %in% c("nbinom2 log", "poisson log", "gaussian identity")
-    family <- if (usual) family$family else paste0(family$family, "(", family$link, ")")
-  }
-  match_choice(family, c("nbinom2", "poisson", "gaussian"), "family", call)
-}
-
 method_from_dots <- function(dots, call) {
   ignored <- setdiff(rlang::names2(dots), "method")
   # Ignoring these would change the model without the user's knowledge.
@@ -159,16 +150,6 @@ method_from_dots <- function(dots, call) {
     )
   }
   if (!is.null(dots[["method"]])) match_choice(dots[["method"]], c("REML", "ML"), "method", call)
-}
-
-# The rows of the counts to fit.
-resolve_targets <- function(targets, genes, call) {
-  if (is.null(targets)) {
-    return(seq_along(genes))
-  }
-  if (is.factor(targets)) targets <- as.character(targets)
-  check_known(targets, genes, "targets", "a gene of the matrix", call)
-  match(unique(targets), genes)
 }
 
 # The `cells` that are in the matrix and at one of `levels`, and their `rows` in `metadata`.

@@ -58,8 +58,7 @@ usable_cells <- function(predictors, tissue, call) {
 # Returns the `models`, each with its `labels` and `cells`, and `groups`: a row for every group, tested or not.
 build_models <- function(plan, tissue, wanted, threads, call) {
   if (!is.null(wanted)) {
-    wanted <- as_ids(wanted)
-    check_known(wanted, levels(tissue$type), "cell_types", "a cell type of the data", call)
+    wanted <- check_known(wanted, levels(tissue$type), "cell_types", "a cell type of the data", call)
   }
   by <- c(if (plan$per_sample) list(sample = tissue$sample), list(cell_type = tissue$type))
   groups <- rev(expand.grid(lapply(by, levels), stringsAsFactors = FALSE, KEEP.OUT.ATTRS = FALSE))
@@ -224,7 +223,7 @@ report_groups <- function(groups, wanted, term, call) {
     text <- sprintf(
       "%s (%d cells): %s. %s", group_names(shown), shown$n_cells, group_problems[shown$status], shown$note
     )
-    stats::setNames(gsub("([{}])", "\\1\\1", trimws(text)), rep("x", length(text)))
+    stats::setNames(escape_braces(trimws(text)), rep("x", length(text)))
   }
   by_size <- order(-groups$n_cells)
   tested <- groups$cell_type[groups$status == "tested"]
@@ -245,8 +244,4 @@ report_groups <- function(groups, wanted, term, call) {
   if (length(failed) > 0) {
     warn_smide(c("Leaving out {length(failed)} group{?s} of cells.", bullets(failed)), "design")
   }
-}
-
-group_names <- function(groups) {
-  do.call(paste, c(unname(as.list(groups)[intersect(c("cell_type", "sample"), names(groups))]), sep = " in "))
 }

@@ -61,11 +61,7 @@ gene_on_tissue <- function(fit, one, target, threads = 1L) {
     link <- link + cells$field
   }
   response <- if (model$family == "gaussian") cells$expression else count
-  variance <- switch(model$family,
-    gaussian = function(mean) engine$dispersion + 0 * mean,
-    poisson = identity,
-    nbinom2 = function(mean) mean + mean^2 / engine$dispersion
-  )
+  variance <- function(mean) families[[model$family]]$variance(mean, engine$dispersion)
   cells$fitted <- add_random_effects(link, response, model, engine$random_covariance[, 1], variance)
   cells$residual <- (response - cells$fitted) / sqrt(variance(cells$fitted))
   cells

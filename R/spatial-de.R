@@ -152,7 +152,7 @@ typed_tissue <- function(source, cell_type, library_size, radius, threads, call)
   }
   c(source[c("counts", "ids", "coords", "sample")], list(
     type = type, library_size = library_sizes(source, library_size, call), spacing = spacing,
-    radius = radius %||% (6 * spacing)
+    radius = radius %||% default_radius(spacing)
   ))
 }
 

@@ -41,7 +41,8 @@ group_effects <- function(group, sd, n_genes) {
 
 spatial_counts <- function(cells, n_genes) {
   simulate_counts(cells, n_genes, function(n_genes) {
-    smiDE:::draw_fields(cbind(cells$x, cells$y), NULL, sd = 0.7, range = 0.3, n_genes, shifts = 2)
+    next_field <- smiDE:::field_stream(cbind(cells$x, cells$y), sd = 0.7, range = 0.3, shifts = 2)
+    replicate(n_genes, next_field())
   })
 }
 

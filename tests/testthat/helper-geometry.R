@@ -23,3 +23,13 @@ brute_weights <- function(cells, radius, weighted = FALSE, ...) {
   distances <- brute_distances(cells, ...)
   (distances <= radius) / if (weighted) distances else 1
 }
+
+# A cells x draws matrix of independent fields. Samples are independent too; `NULL` is one sample.
+draw_fields <- function(coords, sample, sd, range, n_draws) {
+  fields <- matrix(0, nrow(coords), n_draws)
+  for (cells in split_cells(nrow(coords), sample)) {
+    next_field <- field_stream(coords[cells, , drop = FALSE], sd, range)
+    for (draw in seq_len(n_draws)) fields[cells, draw] <- next_field()
+  }
+  fields
+}

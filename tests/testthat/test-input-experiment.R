@@ -20,7 +20,7 @@ test_that("repeated barcodes and unnamed assays are read", {
   object <- as_spatial_experiment(tissue, list(log1p(tissue$counts), tissue$counts), sample_id = tissue$cells$batch)
   expect_message(read <- read_tissue(object), "no assay named")
   expect_equal(read$counts@x, tissue$counts@x)
-  expect_error(read_tissue(object, assay = "count"), "no assay \"count\"", class = "smide_error_assay")
+  expect_error(read_tissue(object, assay = "count"), "Did you mean \"counts\"", class = "smide_error_assay")
 })
 
 test_that("a SingleCellExperiment takes coordinates from its columns, and more columns from `metadata`", {

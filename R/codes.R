@@ -1,0 +1,24 @@
+# Groups of cells or rows, as integer codes and keys.
+
+# One code per combination of the vectors in the list `columns`. A missing value is a value of its own.
+combination_codes <- function(columns) {
+  data.table::frankv(unname(columns), ties.method = "dense", na.last = TRUE)
+}
+
+# Whether each of the codes `inner` occurs with only one of the codes `outer`.
+is_nested <- function(inner, outer) {
+  outer_of <- integer(max(inner))
+  outer_of[inner] <- outer
+  all(outer_of[inner] == outer)
+}
+
+# One string for each row of a matrix of codes.
+row_keys <- function(codes) {
+  keys <- character(nrow(codes))
+  for (column in seq_len(ncol(codes))) keys <- paste(keys, codes[, column])
+  keys
+}
+
+split_cells <- function(n_cells, sample) {
+  split(seq_len(n_cells), sample %||% 1L, drop = TRUE)
+}
