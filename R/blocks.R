@@ -109,8 +109,18 @@ run_on_workers <- function(pending, task, work, param, show, call) {
     show(max(0, min(n_sent - BiocParallel::bpnworkers(param), length(pending))))
     if (n_sent <= length(pending)) task(pending[n_sent])
   }
+  run_all <- function() {
+    # foreach back ends cannot iterate, so they get all the blocks at once.
+    if (inherits(param, "DoparParam")) {
+      return(BiocParallel::bplapply(lapply(pending, task), run_block, work = work, BPPARAM = param))
+    }
+    results <- BiocParallel::bpiterate(next_task, run_block, work = work, BPPARAM = param)
+    # With batchtools a job that fails raises nothing: it leaves NULL, and its error in an attribute.
+    if (length(attr(results, "errors")) > 0) stop(attr(results, "errors")[[1]])
+    results
+  }
   withCallingHandlers(
-    withr::with_preserve_seed(BiocParallel::bpiterate(next_task, run_block, work = work, BPPARAM = param)),
+    withr::with_preserve_seed(run_all()),
     error = function(condition) {
       abort_smide(
         c(

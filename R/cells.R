@@ -25,7 +25,16 @@ as_counts <- function(x, arg, call = caller_env()) {
   check_matrix_shape(x, arg, call)
   x <- as_sparse(x)
   check_finite_values(x, arg, call)
-  x
+  with_sorted_rows(x)
+}
+
+# The engine bisects each column's rows. Converters from SciPy can leave them unsorted, and Matrix checks an object
+# only when it makes one.
+with_sorted_rows <- function(x) {
+  if (isTRUE(methods::validObject(x, test = TRUE))) {
+    return(x)
+  }
+  Matrix::sparseMatrix(i = x@i, p = x@p, x = x@x, dims = dim(x), dimnames = dimnames(x), index1 = FALSE)
 }
 
 check_matrix_shape <- function(x, arg, call) {
@@ -126,17 +135,6 @@ cell_column <- function(metadata, column, arg, call = caller_env()) {
     )
   }
   values
-}
-
-# Ids as text. `as.character()` would write the number 100000 as "1e+05".
-as_ids <- function(x) {
-  if (!is.double(x) || is.object(x)) {
-    return(as.character(x))
-  }
-  whole <- is.finite(x) & x == round(x)
-  ids <- sprintf("%.0f", x)
-  ids[!whole] <- as.character(x[!whole])
-  ids
 }
 
 # From `column`, or else from row names that are not mere row numbers.

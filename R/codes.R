@@ -1,4 +1,15 @@
-# Groups of cells or rows, as integer codes and keys.
+# Ids, and groups of cells or rows as integer codes and keys.
+
+# Ids as text. `as.character()` would write the number 100000 as "1e+05".
+as_ids <- function(x) {
+  if (!is.double(x) || is.object(x)) {
+    return(as.character(x))
+  }
+  whole <- is.finite(x) & x == round(x)
+  ids <- sprintf("%.0f", x)
+  ids[!whole] <- as.character(x[!whole])
+  ids
+}
 
 # One code per combination of the vectors in the list `columns`. A missing value is a value of its own.
 combination_codes <- function(columns) {

@@ -32,6 +32,9 @@ nearest_distance <- function(coords, sample, threads = 1L) {
   stats::median(nearest_cells(coords, sample, threads)$spacing, na.rm = TRUE)
 }
 
+# 6 median spacings hold about 40 cells in dense tissue. If no two cells are apart, any radius gives the same.
+default_radius <- function(spacing) data.table::fcoalesce(6 * spacing, 1)
+
 distance_to_targets <- function(coords, sample, is_target, threads = 1L) {
   arguments <- list(coords = coords, sample = as.integer(sample), is_target = as.integer(is_target))
   call_engine(rust_distance_to, arguments, threads)$distance

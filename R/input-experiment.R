@@ -14,7 +14,8 @@ experiment_ids <- function(x) {
 }
 
 experiment_cells <- function(x) {
-  columns <- Filter(is.atomic, as.list(SummarizedExperiment::colData(x)))
+  decode <- function(column) if (inherits(column, "Rle")) S4Vectors::decode(column) else column
+  columns <- Filter(is.atomic, lapply(as.list(SummarizedExperiment::colData(x)), decode))
   table <- structure(columns, class = "data.frame", row.names = .set_row_names(ncol(x)))
   source <- list(table = table, ids = experiment_ids(x))
   coords <- NULL

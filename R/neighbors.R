@@ -5,9 +5,6 @@ neighbor_limits <- c(0.1, 1000)
 # About 24 GB.
 max_edge_rows <- 2.5e8
 
-# 6 median spacings hold about 40 cells in dense tissue. If no two cells are apart, any radius gives the same.
-default_radius <- function(spacing) data.table::fcoalesce(6 * spacing, 1)
-
 # What a search needs, and how to report a `radius`, the user's argument `arg`, that cannot be right.
 radius_search <- function(coords, sample, radius, arg, call = caller_env(), limits = neighbor_limits) {
   check_number(radius, arg, min = 0, max = 1e100, above = TRUE, call = call)

@@ -25,13 +25,13 @@ test_that("worker processes, forked or not, and batchtools give the same numbers
   skip_on_os("windows")
   withr::local_options(batchtools.verbose = FALSE, batchtools.progress = FALSE)
   withr::local_seed(1)
-  registry <- BiocParallel::batchtoolsRegistryargs(file.dir = tempfile(), work.dir = tempdir())
+  batchtools <- function() {
+    registry <- BiocParallel::batchtoolsRegistryargs(file.dir = tempfile(), work.dir = tempdir())
+    BiocParallel::BatchtoolsParam(2, cluster = "multicore", registryargs = registry)
+  }
   snow <- BiocParallel::bpstart(BiocParallel::SnowParam(2, manager.hostname = "127.0.0.1"))
   withr::defer(BiocParallel::bpstop(snow))
-  params <- list(
-    BiocParallel::MulticoreParam(2, manager.hostname = "127.0.0.1"), snow,
-    BiocParallel::BatchtoolsParam(2, cluster = "multicore", registryargs = registry)
-  )
+  params <- list(BiocParallel::MulticoreParam(2, manager.hostname = "127.0.0.1"), snow, batchtools())
   seed <- .Random.seed
   for (param in params) {
     folder <- withr::local_tempdir()
@@ -43,8 +43,17 @@ test_that("worker processes, forked or not, and batchtools give the same numbers
   expect_error(de_fit(tissue, BPPARAM = 2), "BiocParallel", class = "smide_error")
 
   failing <- function(...) stop("out of memory")
-  runner <- block_runner(param = params[[1]])
-  expect_error(run_blocks(tissue$counts, 1:12, failing, 1, 1, runner), "out of memory", class = "smide_error_worker")
+  for (param in list(params[[1]], batchtools())) {
+    runner <- block_runner(param = param)
+    expect_error(run_blocks(tissue$counts, 1:12, failing, 1, 1, runner), "out of memory", class = "smide_error_worker")
+  }
+})
+
+test_that("a foreach back end gives the same numbers", {
+  skip_if_not_installed("BiocParallel")
+  skip_if_not_installed("foreach")
+  foreach::registerDoSEQ()
+  expect_identical(de_table(tissue, BPPARAM = BiocParallel::DoparParam()), expected)
 })
 
 test_that("HDF5 counts give the same numbers, and get the same checks", {

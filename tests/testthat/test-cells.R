@@ -1,8 +1,11 @@
 test_that("every kind of matrix gives the same counts", {
   dense <- matrix(c(1, 2, 2, 0), 2, dimnames = list(c("a", "b"), c("c1", "c2")))
   expected <- Matrix::sparseMatrix(c(1, 2, 1), c(1, 1, 2), x = c(1, 2, 2), dimnames = dimnames(dense))
+  unsorted <- expected
+  unsorted@i <- c(1L, 0L, 0L)
+  unsorted@x <- c(2, 1, 2)
   kinds <- list(
-    dense, `storage.mode<-`(dense, "integer"), as.data.frame(dense), as.table(dense), expected,
+    unsorted, dense, `storage.mode<-`(dense, "integer"), as.data.frame(dense), as.table(dense), expected,
     methods::as(expected, "TsparseMatrix"), methods::as(expected, "RsparseMatrix"), methods::as(expected, "denseMatrix")
   )
   for (x in kinds) expect_identical(as_counts(x, "x"), expected)

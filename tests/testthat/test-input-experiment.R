@@ -14,13 +14,21 @@ test_that("a slide column serves when the object has one sample_id", {
   expect_message(expect_identical(read_cells(object)$sample_source, "slide"), "as samples")
 })
 
+test_that("run-length encoded columns are read, with their levels", {
+  tissue <- small_tissue(2)
+  object <- as_spatial_experiment(tissue, sample_id = tissue$cells$batch)
+  niche <- factor(rep(c("edge", "core"), 60), c("edge", "core"))
+  object$niche <- S4Vectors::Rle(niche)
+  expect_identical(read_cells(object)$table$niche, niche)
+})
+
 test_that("repeated barcodes and unnamed assays are read", {
   tissue <- small_tissue(2)
   colnames(tissue$counts) <- rep(colnames(tissue$counts)[1:60], 2)
   object <- as_spatial_experiment(tissue, list(log1p(tissue$counts), tissue$counts), sample_id = tissue$cells$batch)
   expect_message(read <- read_tissue(object), "no assay named")
   expect_equal(read$counts@x, tissue$counts@x)
-  expect_error(read_tissue(object, assay = "count"), "Did you mean \"counts\"", class = "smide_error_assay")
+  expect_error(read_tissue(object, assay = "count"), "\"count\", which is not", class = "smide_error_assay")
 })
 
 test_that("a SingleCellExperiment takes coordinates from its columns, and more columns from `metadata`", {
