@@ -1,0 +1,156 @@
+# How time and memory grow, from a thousand cells to a million.
+#
+# Jobs: growth, wide, and two that run only if named: neighbors and million (about half an hour).
+
+source("bench/common.R")
+library(smiDE)
+
+gp_model <- function(name = "GP_Matern") {
+  list(name = name, x_coord_col = "x", y_coord_col = "y", split_neighbors_by_colname = "sample")
+}
+
+# CPU seconds and peak gigabytes of the process.
+cost <- function(code) {
+  seconds <- NULL
+  peak <- peak_gigabytes(seconds <- cpu_seconds(suppressMessages(code)))
+  c(seconds = seconds, peak = peak)
+}
+
+# All cells are of one type and in one sample, which is the hardest case for a field.
+job_growth <- function() {
+  rows <- Map(function(n_cells, n_genes) {
+    tissue <- simulate_tissue(n_cells, n_genes, "tumor", mean_count = 0.5, marker_fraction = 0, leakage = 0)
+    time_genes <- function(genes) {
+      cost(smi_de(tissue$counts, tissue$cells, ~ niche + offset(log(total_counts)),
+        targets = rownames(tissue$counts)[genes], spatial_model = gp_model(), verbose = FALSE
+      ))
+    }
+    first <- time_genes(1:2)
+    all <- time_genes(seq_len(n_genes))
+    per_gene <- (all[["seconds"]] - first[["seconds"]]) / (n_genes - 2)
+    data.frame(
+      Cells = n_cells, Genes = n_genes, `Set-up, s` = first[["seconds"]] - 2 * per_gene, `s per gene` = per_gene,
+      `us per cell and gene` = 1e6 * per_gene / n_cells, `Peak GB` = all[["peak"]], check.names = FALSE
+    )
+  }, c(1e4, 1e5, 1e6), c(100, 22, 8))
+  print_table(do.call(rbind, rows), "The GP on one sample")
+}
+
+# Each entry is a function of a tissue, whose `cells` are all modeled unless the function chooses.
+wide_calls <- function() {
+  steps <- function(family = "nbinom2", name = NULL, random = NULL) {
+    formula <- stats::reformulate(c("niche", random, if (family != "gaussian") "offset(log(total_counts))"))
+    function(tissue) {
+      cells <- tissue$cells[tissue$cells$cell_type == "tumor", ]
+      field <- if (!is.null(name)) gp_model(name)
+      fit <- smi_de(tissue$counts, cells, formula, family = family, spatial_model = field, verbose = FALSE)
+      list(results(fit, c("pairwise", "one.vs.rest", "model_summary")), test_contrasts(fit, "joint"))
+    }
+  }
+  one_call <- function(x, ...) spatial_de(x, ~niche, ..., cell_types = "tumor", max_overlap_ratio = Inf, threads = 1)
+  list(
+    `smi_de(), nbinom2` = steps(), `smi_de(), poisson` = steps("poisson"), `smi_de(), gaussian` = steps("gaussian"),
+    `smi_de(), random intercept` = steps(random = "(1 | sample)"),
+    `smi_de(), Independent_clusters` = steps(name = "Independent_clusters"),
+    `smi_de(), GP_Matern` = steps(name = "GP_Matern"), `smi_de(), GP_Matern, gaussian` = steps("gaussian", "GP_Matern"),
+    `smi_de(), BYM2` = steps(name = "BYM2"), `smi_de(), GP_INLA` = steps(name = "GP_INLA"),
+    `spatial_de(), matrix` = function(tissue) as.data.frame(one_call(tissue$counts, tissue$cells)),
+    `spatial_de(), Seurat` = function(tissue) as.data.frame(one_call(tissue$seurat)),
+    `spatial_de(), SpatialExperiment` = function(tissue) as.data.frame(one_call(tissue$experiment)),
+    `spatial_de() per sample, meta_analysis()` = function(tissue) {
+      meta_analysis(one_call(tissue$counts, tissue$cells, per_sample = TRUE))
+    },
+    `ctsv(), labels` = function(tissue) ctsv(tissue$experiment, "cell_type", threads = 1),
+    `pre_de()` = function(tissue) find_pairs(tissue, 3 * tissue$spacing),
+    `overlap_ratio_metric()` = function(tissue) find_overlap(tissue, 3 * tissue$spacing),
+    `xy_kmeans_clusters()` = function(tissue) {
+      xy_kmeans_clusters(tissue$cells, "x", "y", split_neighbors_by_colname = "sample")
+    },
+    `count_neighbors()` = function(tissue) count_neighbors(tissue$cells, "T_cell", threads = 1),
+    `distance_to()` = function(tissue) distance_to(tissue$cells, "T_cell", threads = 1),
+    `find_niches()` = function(tissue) find_niches(tissue$cells, threads = 1),
+    `RankNorm()` = function(tissue) RankNorm(tissue$cells$total_counts)
+  )
+}
+
+find_pairs <- function(tissue, radius) {
+  pre_de(
+    metadata = tissue$cells, cell_type_metadata_colname = "cell_type", sdimx_colname = "x", sdimy_colname = "y",
+    split_neighbors_by_colname = "sample", mm_radius = radius, verbose = FALSE
+  )
+}
+
+find_overlap <- function(tissue, radius) {
+  overlap_ratio_metric(tissue$counts, tissue$cells,
+    cluster_col = "cell_type", sdimx_col = "x", sdimy_col = "y", radius = radius, split_neighbors_by_colname = "sample"
+  )
+}
+
+cell_spacing <- function(cells) smiDE:::nearest_distance(cbind(cells$x, cells$y), factor(cells$sample))
+
+with_objects <- function(tissue) {
+  table <- data.frame(tissue$cells, row.names = tissue$cells$cell_ID)
+  c(tissue, list(
+    spacing = cell_spacing(table),
+    seurat = suppressWarnings(SeuratObject::CreateSeuratObject(tissue$counts, meta.data = table)),
+    experiment = SpatialExperiment::SpatialExperiment(
+      list(counts = tissue$counts),
+      colData = table, spatialCoordsNames = c("x", "y"), sample_id = as.character(table$sample)
+    )
+  ))
+}
+
+job_wide <- function() {
+  settings <- data.frame(
+    n_cells = c(1e3, 1e4, 1e4, 1e5, 1e5, 1e6), n_genes = c(50, 20, 20, 5, 5, 2), n_samples = c(3, 3, 20, 3, 20, 20),
+    niches = c(2, 2, 9, 9, 2, 9), mean_count = c(3, 0.1, 3, 0.1, 3, 3)
+  )
+  costs <- lapply(seq_len(nrow(settings)), function(row) {
+    tissue <- do.call(simulate_tissue, c(as.list(settings[row, ]), marker_fraction = 0, seed = 11))
+    # Totals over so few genes would be mostly zero, so the rest of a panel is added as one row.
+    tissue$counts <- rbind(tissue$counts, rest = tissue$cells$total_counts)
+    tissue <- with_objects(tissue)
+    vapply(wide_calls(), function(call) cost(suppressWarnings(call(tissue))), numeric(2))
+  })
+  shown <- vapply(costs, function(cost) sprintf("%.2f (%.1f)", cost["seconds", ], cost["peak", ]), names(wide_calls()))
+  colnames(shown) <- LETTERS[seq_along(costs)]
+  print_table(cbind(Tissue = colnames(shown), settings), "The tissues")
+  print_table(data.frame(Call = names(wide_calls()), shown), "CPU seconds (peak GB of the process)")
+}
+
+million_cells <- function() simulate_tissue(n_cells = 1e6, n_genes = 1000, cell_types = 12, n_samples = 10)
+
+job_neighbors <- function() {
+  tissue <- million_cells()
+  radius <- 6 * cell_spacing(tissue$cells)
+  radius <- radius * sqrt(61 / mean(count_neighbors(tissue$cells, radius = radius)))
+  costs <- rbind(cost(find_pairs(tissue, radius)), cost(find_overlap(tissue, radius)))
+  print_table(title = "Neighbors of a million cells", data.frame(
+    Call = c("pre_de()", "overlap_ratio_metric()"), Neighbors = mean(count_neighbors(tissue$cells, radius = radius)),
+    `CPU seconds` = costs[, "seconds"], `Peak GB` = costs[, "peak"], check.names = FALSE
+  ))
+}
+
+job_million <- function() {
+  tissue <- million_cells()
+  table <- time <- NULL
+  peak <- peak_gigabytes(time <- system.time({
+    table <- as.data.frame(spatial_de(tissue$counts, ~niche, tissue$cells, threads = 2))
+  }))
+  # The peer fits two genes in each type, with no field, leakage or sample term.
+  fitted <- table[table$status != "overlap", ]
+  peer <- cpu_seconds(for (rows in split(fitted, fitted$cell_type)) {
+    cells <- tissue$cells[tissue$cells$cell_type == rows$cell_type[1] & tissue$cells$total_counts > 0, ]
+    counts <- as.matrix(tissue$counts[utils::tail(rows$target, 2), cells$cell_ID])
+    apply(counts, 1, function(count) MASS::glm.nb(count ~ niche + offset(log(total_counts)), cells))
+  })
+  print_table(title = "The default analysis of a million cells and 1,000 genes", data.frame(
+    Fits = nrow(fitted), Failed = sum(is.na(fitted$p_value)), `Minutes on the clock` = time[["elapsed"]] / 60,
+    `CPU minutes` = sum(time[1:2]) / 60, `Counts, GB` = c(utils::object.size(tissue$counts)) / 1e9, `Peak GB` = peak,
+    `glm.nb on the same fits, CPU minutes` = peer / 2 * sum(fitted$n_cells) / nrow(tissue$cells) / 60,
+    check.names = FALSE
+  ))
+}
+
+jobs <- list(growth = job_growth, wide = job_wide, neighbors = job_neighbors, million = job_million)
+run_jobs(jobs, default = c("growth", "wide"))
