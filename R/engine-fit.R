@@ -27,7 +27,7 @@ engine_fit <- function(problem, counts, genes, threads = 1L, verbose = FALSE, ca
     tests = lapply(problem$tests, function(test) list(contrasts = as.double(test))),
     options = list(
       family = problem$family, method = if (isTRUE(field$bayesian)) "REML" else problem$method,
-      correlated_field = isTRUE(field$correlated), keep_field = rows$field > 0
+      correlated_field = isTRUE(field$correlated), shortcuts = !isFALSE(field$shortcuts), keep_field = rows$field > 0
     ),
     rows = rows
   )

@@ -19,6 +19,9 @@
 #' * `x_coord_col`, `y_coord_col`: the coordinates; by default `"sdimx"` and `"sdimy"`.
 #' * `split_neighbors_by_colname`: the column of samples; by default `"Run_Tissue_name"` if there is one. `NULL` pools
 #'   all cells. If none is named and a usual slide column has values that overlap in space, the call stops.
+#' * `shortcuts`: by default the search for the field's parameters extrapolates its last step, and a `"GP_Matern"`
+#'   with over 4,000 clusters has fewer links between tiles of the tissue. That keeps the cost in proportion to the
+#'   cells, and moves estimates by a few hundredths of a standard error. `FALSE` gives the full fit.
 #'
 #' @section Settings for the models on clusters:
 #' * `k_prop_n` or `k`: the number of clusters, as a share of the cells or outright. The default share is 0.25, or
@@ -31,8 +34,6 @@
 #'   to hold it fixed, `rho`. With `nu = 0.5` the correlation is `exp(-rho * distance)`.
 #' * `n_neighbors`, for `"GP_Matern"`: how many clusters each one is conditioned on in the sparse (Vecchia)
 #'   approximation, at most 100. The default is 10, or 30 with up to 200 clusters.
-#' * `tiled`, for `"GP_Matern"`: whether to thin the links between tiles of about 500 clusters, which keeps the cost
-#'   in proportion to the cells and moves estimates by about 0.02 SE. The default is `TRUE` above 4,000 clusters.
 #'
 #' @section Settings for the Bayesian models:
 #' The priors are penalized-complexity priors, each set by a bound and a probability.
@@ -62,7 +63,7 @@ spatial_model_names <- c("GP_Matern", "GP_INLA", "BYM2", "Independent_clusters")
 
 spatial_model_settings <- c(
   "name", "x_coord_col", "y_coord_col", "split_neighbors_by_colname", "k_prop_n", "k", "spatial_random_effect",
-  "method", "fixed", "n_neighbors", "tiled", "prior.sigma.inlaprior", "prior.range.inlaprior", "prior.phi.inlaprior",
+  "method", "fixed", "n_neighbors", "shortcuts", "prior.sigma.inlaprior", "prior.range.inlaprior", "prior.phi.inlaprior",
   "alpha.inlaprior", "constr.inlaprior", "quantiles", "max.edge.mesh", "offset.mesh"
 )
 
@@ -100,12 +101,15 @@ resolve_field <- function(spatial_model, metadata, threads = 1L, call = caller_e
     cluster_geometry(spatial_model, name, coords, sample, threads, call)
   }
   geometry$name <- name
-  geometry$options <- field_options(spatial_model, name, nrow(geometry$nodes), extent, call)
+  shortcuts <- spatial_model[["shortcuts"]] %||% TRUE
+  check_flag(shortcuts, setting_arg("shortcuts"), call = call)
+  geometry$options <- field_options(spatial_model, name, nrow(geometry$nodes), extent, shortcuts, call)
   list(
     name = name,
     method = match_choice(spatial_model[["method"]] %||% "REML", c("REML", "ML"), setting_arg("method"), call),
     bayesian = name %in% c("GP_INLA", "BYM2"),
     correlated = name != "Independent_clusters",
+    shortcuts = shortcuts,
     quantiles = field_quantiles(spatial_model, call),
     geometry = geometry,
     coords = unname(coords),
@@ -227,7 +231,7 @@ mesh_geometry <- function(spatial_model, coords, sample, threads, call) {
   )
 }
 
-field_options <- function(spatial_model, name, n_nodes, extent, call) {
+field_options <- function(spatial_model, name, n_nodes, extent, shortcuts, call) {
   prior <- function(setting, default, largest = Inf) {
     given <- spatial_model[[setting]] %||% default
     if (!is.numeric(given) || length(given) != 2 || !isTRUE(all(given > 0, given < c(largest, 1)))) {
@@ -240,7 +244,7 @@ field_options <- function(spatial_model, name, n_nodes, extent, call) {
     list(bound = as.double(given[[1]]), probability = as.double(given[[2]]))
   }
   switch(name,
-    GP_Matern = process_options(spatial_model, n_nodes, call),
+    GP_Matern = process_options(spatial_model, n_nodes, shortcuts, call),
     GP_INLA = list(
       range = prior("prior.range.inlaprior", c(extent, 0.5)), sd = prior("prior.sigma.inlaprior", c(0.5, 0.5))
     ),
@@ -250,7 +254,7 @@ field_options <- function(spatial_model, name, n_nodes, extent, call) {
   )
 }
 
-process_options <- function(spatial_model, n_nodes, call) {
+process_options <- function(spatial_model, n_nodes, shortcuts, call) {
   fixed <- as.list(spatial_model[["fixed"]])
   smoothness <- fixed[["nu"]] %||% 0.5
   check_number(smoothness, setting_arg("fixed$nu"), min = 0.1, max = 3, call = call)
@@ -258,10 +262,8 @@ process_options <- function(spatial_model, n_nodes, call) {
   if (!is.null(rho)) check_number(rho, setting_arg("fixed$rho"), min = 0, above = TRUE, call = call)
   n_neighbors <- spatial_model[["n_neighbors"]] %||% if (n_nodes <= 200) 30 else 10
   check_number(n_neighbors, setting_arg("n_neighbors"), min = 1, max = 100, whole = TRUE, call = call)
-  tiled <- spatial_model[["tiled"]] %||% (n_nodes > 4000)
-  check_flag(tiled, setting_arg("tiled"), call = call)
   list(
-    smoothness = as.double(smoothness), n_neighbors = as.integer(n_neighbors), tiled = tiled,
+    smoothness = as.double(smoothness), n_neighbors = as.integer(n_neighbors), tiled = shortcuts && n_nodes > 4000,
     range = if (!is.null(rho)) 1 / rho
   )
 }

@@ -29,6 +29,9 @@ measured false-positive rate, and \code{\link[=check_calibration]{check_calibrat
 \item \code{x_coord_col}, \code{y_coord_col}: the coordinates; by default \code{"sdimx"} and \code{"sdimy"}.
 \item \code{split_neighbors_by_colname}: the column of samples; by default \code{"Run_Tissue_name"} if there is one. \code{NULL} pools
 all cells. If none is named and a usual slide column has values that overlap in space, the call stops.
+\item \code{shortcuts}: by default the search for the field's parameters extrapolates its last step, and a \code{"GP_Matern"}
+with over 4,000 clusters has fewer links between tiles of the tissue. That keeps the cost in proportion to the
+cells, and moves estimates by a few hundredths of a standard error. \code{FALSE} gives the full fit.
 }
 }
 
@@ -45,8 +48,6 @@ the metadata, they are the centers and nothing is clustered. The column after \c
 to hold it fixed, \code{rho}. With \code{nu = 0.5} the correlation is \code{exp(-rho * distance)}.
 \item \code{n_neighbors}, for \code{"GP_Matern"}: how many clusters each one is conditioned on in the sparse (Vecchia)
 approximation, at most 100. The default is 10, or 30 with up to 200 clusters.
-\item \code{tiled}, for \code{"GP_Matern"}: whether to thin the links between tiles of about 500 clusters, which keeps the cost
-in proportion to the cells and moves estimates by about 0.02 SE. The default is \code{TRUE} above 4,000 clusters.
 }
 }
 

@@ -3,7 +3,8 @@
 # A gene is Poisson(0.01 x total x exp(field + effect)). The paper's field is exponential with SD 1 and a range of
 # 1 mm. Cells lie in two niches, in patches 0.5 mm wide that are drawn anew for each batch of genes.
 #
-# Jobs: models, tail, fields, predictors, macrophages, power, families. `models` and `power` redraw docs/figures/.
+# Jobs: models, tail, fields, predictors, macrophages, power, families, large.
+# `models` and `power` redraw docs/figures/.
 
 source("bench/common.R")
 library(smiDE)
@@ -60,10 +61,10 @@ null_batches <- function(cells, n_genes, field = exponential_field(1), ..., add_
 }
 
 # A method takes a batch, and gives each gene's `log2_fold_change` and `p_value`.
-smide_method <- function(name = NULL, share = NULL, family = "nbinom2", random = NULL) {
+smide_method <- function(name = NULL, share = NULL, family = "nbinom2", random = NULL, ...) {
   formula <- stats::reformulate(c("predictor", random, if (family != "gaussian") "offset(log(total_counts))"))
   field <- if (!is.null(name)) {
-    list(name = name, k_prop_n = share, x_coord_col = "x", y_coord_col = "y", split_neighbors_by_colname = NULL)
+    list(name = name, k_prop_n = share, x_coord_col = "x", y_coord_col = "y", split_neighbors_by_colname = NULL, ...)
   }
   function(batch) {
     counts <- batch$counts
@@ -245,7 +246,24 @@ job_families <- function() {
   }))
 }
 
+job_large <- function() {
+  withr::local_seed(8)
+  cells <- colon[sort(sample.int(nrow(colon), 1e5)), ]
+  field <- function(cells, n_genes) smiDE:::draw_fields(position(cells), NULL, 1, 1, n_genes, shifts = 2)
+  batches <- null_batches(cells, 400, field)
+  print_table(against_naive(batches), "The default GP on 100,000 cells under the paper's null")
+
+  few <- list(cells = batches[[1]]$cells, counts = batches[[1]]$counts[1:20, ])
+  quick <- smide_method("GP_Matern")(few)
+  full <- smide_method("GP_Matern", shortcuts = FALSE)(few)
+  gap <- abs(quick$log2_fold_change - full$log2_fold_change) / full$se
+  print_table(title = "The shortcuts against the full fit", data.frame(
+    Genes = length(gap), `Mean gap in SE` = mean(gap), `Largest gap in SE` = max(gap),
+    `Largest change in SE, %` = 100 * max(abs(quick$se / full$se - 1)), check.names = FALSE
+  ))
+}
+
 run_jobs(list(
   models = job_models, tail = job_tail, fields = job_fields, predictors = job_predictors,
-  macrophages = job_macrophages, power = job_power, families = job_families
+  macrophages = job_macrophages, power = job_power, families = job_families, large = job_large
 ))

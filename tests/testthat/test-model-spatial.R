@@ -76,13 +76,14 @@ test_that("the variation inside clusters widens the standard error as dense alge
   expect_equal(niche_effect(fit)$se, sqrt(niche_effect(plain)$se^2 + omitted), tolerance = 0.05)
 })
 
-test_that("tiles change estimates by less than 0.1 SE", {
-  tissue <- simulate_tissue(10000, 8, "tumor", mean_count = 3, marker_fraction = 0, field_sd = 0.8)
+test_that("the shortcuts change estimates by less than 0.1 SE", {
+  tissue <- simulate_tissue(17000, 6, "tumor", mean_count = 3, marker_fraction = 0, field_sd = 0.8)
   cells <- transform(tissue$cells, slide = "a", total = total_counts)
-  tiled <- fit_field(tissue$counts, cells, "GP_Matern", tiled = TRUE)
-  full <- fit_field(tissue$counts, cells, "GP_Matern", tiled = FALSE)
-  expect_false(identical(niche_effect(tiled), niche_effect(full)))
-  expect_same_effect(niche_effect(tiled), niche_effect(full), gap = 0.1, ratio = 0.02)
+  quick <- fit_field(tissue$counts, cells, "GP_Matern")
+  full <- fit_field(tissue$counts, cells, "GP_Matern", shortcuts = FALSE)
+  expect_true(quick$model$field$geometry$options$tiled)
+  expect_lt(sum(quick$engine$iterations), sum(full$engine$iterations))
+  expect_same_effect(niche_effect(quick), niche_effect(full), gap = 0.1, ratio = 0.02)
 })
 
 # The posterior of the niche effect and of the field's SD, summed over a grid of the log SD and a second parameter.
@@ -182,7 +183,7 @@ test_that("settings that cannot work are refused by name", {
   }
   refuse("name", "GP_Matter")
   refuse("k_prop_n", "GP_Matern", k_prop_n = 2)
-  refuse("tiled", "GP_Matern", tiled = "yes")
+  refuse("shortcuts", "GP_Matern", shortcuts = "yes")
   refuse("R-INLA", "GP_INLA", mesh = list())
   refuse("prior.sigma", "BYM2", prior.sigma.inlaprior = c(1, 2))
 })

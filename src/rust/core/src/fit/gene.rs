@@ -209,7 +209,10 @@ impl<'a> Workspace<'a> {
     /// With a field, the search stops once more steps would move no test. Cheaper models go further.
     fn tolerance(&self) -> Tolerance {
         match (self.model.options.correlated_field, &self.model.mixed) {
-            (true, Some(system)) => Tolerance::of_field(system.size()),
+            (true, Some(system)) if self.model.options.shortcuts => {
+                Tolerance::of_field(system.size())
+            }
+            (true, Some(_)) => Tolerance::strict(1e-4),
             (false, Some(_)) => Tolerance::strict(1e-7),
             (_, None) => Tolerance::strict(1e-9),
         }

@@ -27,6 +27,8 @@ pub struct Options {
     pub method: Method,
     /// Whether the last random effect is a spatially correlated field.
     pub correlated_field: bool,
+    /// Whether the search for a field's parameters may stop early and extrapolate.
+    pub shortcuts: bool,
     /// Whether to return the last random effect's values.
     pub keep_field: bool,
 }
