@@ -27,6 +27,21 @@ test_that("the leakage covariate recovers the size of a leak", {
   expect_gt(min(as.data.frame(leaky_fit(tissue, adjust_neighbors = FALSE))$statistic), 8)
 })
 
+test_that("standard errors allow for the leak's shape having been fitted", {
+  tissue <- leaky_tissue(reach = 2.5, n_genes = 20)
+  fit <- leaky_fit(tissue, family = "poisson")
+  covariates <- refit_genes(fit, fit$models[[1]], fit$targets, keep = TRUE)$covariates$leakage
+  cells <- fit$models[[1]]$cells
+  known_shape <- vapply(1:20, function(gene) {
+    oracle <- glm(tissue$counts[gene, cells] ~ tissue$cells$niche[cells] + covariates[, gene], family = poisson)
+    coef(summary(oracle))[2, 1:2] / log(2)
+  }, numeric(2))
+  ours <- as.data.frame(fit)
+  expect_equal(ours$log2_fold_change, unname(known_shape[1, ]), tolerance = 1e-4)
+  expect_true(all(ours$se > 0.9999 * known_shape[2, ]))
+  expect_gt(mean(ours$se / known_shape[2, ]), 1.01)
+})
+
 test_that("without a leak, a niche near bright cells gets an unbiased test", {
   z <- as.data.frame(leaky_fit(leaky_tissue(reach = 0, n_genes = 150)))$statistic
   expect_lt(abs(mean(z)), 3 / sqrt(150))

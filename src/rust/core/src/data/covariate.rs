@@ -25,7 +25,7 @@ pub enum Source<'a> {
     Given { values: &'a [f64] },
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct CovariateSummary {
     /// Before any rank transform.
     pub mean: f64,
@@ -34,6 +34,9 @@ pub struct CovariateSummary {
     /// The column's value in a cell whose raw value is `mean`.
     pub at_mean: f64,
     pub at_mean_plus_sd: f64,
+    /// For a column that was itself fitted, the covariance that its error adds to the design's
+    /// coefficients. Otherwise it is empty.
+    pub added_covariance: Vec<f64>,
 }
 
 /// A source with its inputs regrouped by gene.
@@ -115,6 +118,7 @@ impl<'a> Covariates<'a> {
         columns: &mut [f64],
     ) -> Vec<CovariateSummary> {
         let fill_one = |((source, rank), column): (&(Prepared, bool), &mut [f64])| {
+            let mut added_covariance = Vec::new();
             match source {
                 Prepared::Lag { weights, senders, expression } => {
                     column.fill(0.0);
@@ -126,7 +130,8 @@ impl<'a> Covariates<'a> {
                     }
                 }
                 Prepared::Leakage { model, expression } => {
-                    model.fill(expression.gene(gene), response, &mut work.leakage, column);
+                    added_covariance =
+                        model.fill(expression.gene(gene), response, &mut work.leakage, column);
                 }
                 Prepared::Stored(values) => values.gene(gene).write_dense(column),
                 Prepared::Given(values) => {
@@ -138,7 +143,13 @@ impl<'a> Covariates<'a> {
             if *rank {
                 probes = self.scores.transform(column, probes, &mut work.rank);
             }
-            CovariateSummary { mean, sd, at_mean: probes[0], at_mean_plus_sd: probes[1] }
+            CovariateSummary {
+                mean,
+                sd,
+                at_mean: probes[0],
+                at_mean_plus_sd: probes[1],
+                added_covariance,
+            }
         };
         self.sources
             .iter()

@@ -110,19 +110,21 @@ impl<'a> Leakage<'a> {
     }
 
     /// `expression` is the gene's counts in the senders. Negative values count as zero.
+    /// Returns what the uncertainty of the leak's shape adds to the covariance of `b`.
     pub fn fill(
         &self,
         expression: GeneRow,
         response: &[f64],
         work: &mut LeakageWorkspace,
         column: &mut [f64],
-    ) {
+    ) -> Vec<f64> {
         let n = response.len();
         work.response.clear();
         work.response.extend(response.iter().map(|count| count.max(0.0)));
         let rate = vectorized!(sum(&work.response)) / n as f64;
         if rate == 0.0 || expression.cells.is_empty() {
-            return column.fill(0.0);
+            column.fill(0.0);
+            return Vec::new();
         }
         self.lags.sum(expression, rate, &mut work.sums);
         work.chosen.clear();
@@ -131,6 +133,7 @@ impl<'a> Leakage<'a> {
         let is_informative = vectorized!(dot(&work.chosen, &work.response)) > 0.0;
         self.standardize_levels(&mut work.sums.local_levels);
         self.fit(rate, work);
+        let added_covariance = self.shape_covariance(rate, work).unwrap_or_default();
 
         let Fit { own, leak, .. } = &mut work.fits[0];
         let own_total = vectorized!(sum(own));
@@ -146,6 +149,30 @@ impl<'a> Leakage<'a> {
             vectorized!(fill(column, columns, |[leak, size]| leak / (size * own_rate)));
         }
         project_out(column, &work.sums.local_levels);
+        added_covariance
+    }
+
+    /// The model has one slope for the whole leak. This is the covariance of `b` with a slope for
+    /// each chosen lag and the runner-up, less that with one for their sum. `None` without a leak.
+    fn shape_covariance(&self, rate: f64, work: &mut LeakageWorkspace) -> Option<Vec<f64>> {
+        work.amounts.iter().find(|&&amount| amount > 0.0)?;
+        let n = self.exposure.len();
+        let (n_design, n_predictors) = (self.design.len() / n, self.predictors(&work.sums).len());
+        let design_block = |work: &LeakageWorkspace| -> Option<Vec<f64>> {
+            let information = self.information(&work.slopes, &work.sums);
+            let inverse = DenseCholesky::of(&information).ok()?.inverse();
+            let columns = inverse.chunks_exact(inverse.len().isqrt()).take(n_design);
+            Some(columns.flat_map(|column| &column[..n_design]).copied().collect())
+        };
+        self.linearize(work);
+        let free = design_block(work)?;
+        work.slopes.truncate(n_predictors * n);
+        work.slopes
+            .extend(work.fits[0].leak.iter().zip(&work.root).map(|(leak, root)| leak * root));
+        let tied = design_block(work)?;
+        let dispersion = vectorized!(dot(&work.residuals, &work.residuals)) / n as f64;
+        let scale = dispersion * if self.log_link { 1.0 } else { rate * rate };
+        Some(free.iter().zip(tied).map(|(free, tied)| scale * (free - tied)).collect())
     }
 
     /// Replaces each column by what the design and the columns before it do not explain, at a mean
@@ -180,7 +207,7 @@ impl<'a> Leakage<'a> {
         self.design.chunks_exact(n).chain(sums.local_levels.chunks_exact(n)).collect()
     }
 
-    /// Forward selection, from the typical lag in `work.chosen`.
+    /// Forward selection, from the typical lag in `work.chosen`. The runner-up comes last, at zero.
     fn fit(&self, rate: f64, work: &mut LeakageWorkspace) {
         let vectors =
             work.fits.iter_mut().flat_map(|fit| [&mut fit.shift, &mut fit.own, &mut fit.leak]);
@@ -192,9 +219,12 @@ impl<'a> Leakage<'a> {
         self.evaluate(rate, &work.response, &mut work.fits[0]);
         self.maximize(rate, work);
         for _ in 0..MAX_ENTRIES {
-            let Some(lag) = self.missing_lag(work) else { return };
+            let Some((lag, score)) = self.missing_lag(work) else { return };
             work.chosen.extend(work.sums.lag(lag, &self.exposure));
             work.amounts.push(0.0);
+            if score <= ENTRY_SCORE {
+                return;
+            }
             self.maximize(rate, work);
         }
     }
@@ -283,8 +313,8 @@ impl<'a> Leakage<'a> {
         (in_play, gradient)
     }
 
-    /// The lag with the largest score test, given the parameters in the fit, if that is convincing.
-    fn missing_lag(&self, work: &mut LeakageWorkspace) -> Option<usize> {
+    /// The lag with the largest score test, given the parameters in the fit, and that test.
+    fn missing_lag(&self, work: &mut LeakageWorkspace) -> Option<(usize, f64)> {
         let n = self.exposure.len();
         let (_, mut gradient) = self.linearize(work);
         let information = DenseCholesky::of(&self.information(&work.slopes, &work.sums)).ok()?;
@@ -303,13 +333,13 @@ impl<'a> Leakage<'a> {
                 .then(|| (score - dot(&shared, &gradient)) / (variance * dispersion).sqrt())
         };
         // Of lags that tie but for rounding, the first wins.
-        let mut best = (None, ENTRY_SCORE);
+        let mut best = (None, 0.0);
         for lag in 0..N_LAGS {
             if let Some(statistic) = statistic(lag).filter(|&statistic| statistic > best.1 + 1e-6) {
                 best = (Some(lag), statistic);
             }
         }
-        best.0
+        Some((best.0?, best.1))
     }
 
     /// Sets `own` and the penalized log-likelihood from `shift` and `leak`.

@@ -129,8 +129,15 @@ impl<'a> Workspace<'a> {
                 separation.likelihood_ratios(laplace, &mut self.gene, start, tests, tolerance);
             fit.unbounded = separation.directions;
         }
+        let n_fixed = fit.coefficients.len();
+        for added in fit.covariates.iter().map(|covariate| &covariate.added_covariance) {
+            let columns = added.chunks_exact(added.len().isqrt().max(1));
+            for (column, added) in fit.covariance.chunks_exact_mut(n_fixed).zip(columns) {
+                add_scaled(column, 1.0, added);
+            }
+        }
         for k in dropped {
-            fit.covariance[k * (fit.coefficients.len() + 1)] = 0.0;
+            fit.covariance[k * (n_fixed + 1)] = 0.0;
             fit.coefficients[k] = f64::NAN;
         }
         fit.seconds = began.elapsed().as_secs_f64();
