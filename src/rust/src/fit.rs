@@ -82,8 +82,7 @@ fn to_columns(fits: &[Outcome], rows: &Arguments) -> Result<List> {
     ];
     for (name, part) in parts {
         let n_rows: usize = rows.value(name)?;
-        let mut vector = Doubles::new(n_rows * fits.len());
-        vector.fill(Rfloat::na());
+        let mut vector = Doubles::new_with_na(n_rows * fits.len());
         for (column, fit) in vector.chunks_exact_mut(n_rows.max(1)).zip(fits) {
             let values = column.iter_mut().zip(fit.as_ref().map(part).unwrap_or_default());
             values

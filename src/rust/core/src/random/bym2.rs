@@ -8,14 +8,14 @@
 
 use serde::Deserialize;
 
-use super::{Loading, Precision, RandomEffect, Start, TailPrior, members_by_sample};
+use super::{Loading, Precision, RandomEffect, Start, TailPrior};
 use crate::error::{Error, Result};
 use crate::linalg::log_determinant::ShiftedLogDeterminant;
 use crate::linalg::selected_inverse::{InversePlan, SelectedInverse};
 use crate::linalg::sparse::{Entry, Pattern, SparseCholesky};
 use crate::math::parameter::{Parameter, Scale};
-use crate::spatial::Point;
 use crate::spatial::graph::delaunay_edges;
+use crate::spatial::{Point, members_by_code};
 
 /// The prior of the mixing is tabulated for logits within this bound.
 const LOGIT_LIMIT: f64 = 14.0;
@@ -72,13 +72,13 @@ impl Bym2 {
     ) -> Result<Self> {
         let n_nodes = centers.len();
         let mut links: Vec<Entry> = (0..n_nodes as u32).map(|node| [node; 2]).collect();
-        for members in members_by_sample(samples) {
+        for members in members_by_code(samples) {
             let places: Vec<Point> = members.iter().map(|&node| centers[node]).collect();
             links
                 .extend(delaunay_edges(&places).iter().map(|edge| edge.map(|i| members[i] as u32)));
         }
         let piece_of = pieces(n_nodes, &links[n_nodes..]);
-        let pieces = members_by_sample(&piece_of);
+        let pieces = members_by_code(&piece_of);
 
         let pattern = Pattern::new(n_nodes, links.iter().copied())?;
         let plan = InversePlan::new(&pattern);

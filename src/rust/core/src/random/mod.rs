@@ -145,16 +145,6 @@ impl TailPrior {
     }
 }
 
-/// The effects of each sample, given the sample of each effect.
-fn members_by_sample(samples: &[usize]) -> Vec<Vec<usize>> {
-    let mut members = vec![Vec::new(); samples.iter().max().map_or(0, |last| last + 1)];
-    for (node, &sample) in samples.iter().enumerate() {
-        members[sample].push(node);
-    }
-    members.retain(|nodes| !nodes.is_empty());
-    members
-}
-
 /// Sorts and merges `entries`, and gives the new position of each.
 fn merge_entries(entries: impl Iterator<Item = Entry>) -> (Vec<Entry>, Vec<u32>) {
     let keys = entries.map(|[a, b]| u64::from(a.min(b)) << 32 | u64::from(a.max(b)));

@@ -6,13 +6,12 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::matern::Matern;
-use super::members_by_sample;
 use crate::batch::leave_if_stopped;
 use crate::linalg::dense::DenseCholesky;
 use crate::math::simd::add_scaled;
 use crate::spatial::kmeans::kmeans;
 use crate::spatial::ordering::{earlier_neighbors, max_min_order};
-use crate::spatial::{Point, distance};
+use crate::spatial::{Point, distance, members_by_code};
 use crate::vectorized;
 
 /// Added to each variance, since smooth kernels are singular to rounding at long ranges.
@@ -69,7 +68,7 @@ impl Tiling {
 
 impl Vecchia {
     pub fn new(points: Vec<Point>, samples: &[usize], n_neighbors: usize, tiled: bool) -> Self {
-        let by_sample = members_by_sample(samples).into_par_iter().map(|members| {
+        let by_sample = members_by_code(samples).into_par_iter().map(|members| {
             let places =
                 |nodes: &[usize]| nodes.iter().map(|&node| points[node]).collect::<Vec<_>>();
             let nodes: Vec<usize> =

@@ -137,7 +137,7 @@ impl Partition {
         }
         let mut cells = Vec::with_capacity(self.cells.len());
         self.spans.clear();
-        for members in members_by_code(&nearest).iter().filter(|members| !members.is_empty()) {
+        for members in members_by_code(&nearest) {
             self.spans.push((cells.len(), cells.len() + members.len()));
             cells.extend(members.iter().map(|&member| self.cells[member]));
         }

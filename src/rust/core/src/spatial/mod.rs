@@ -33,12 +33,13 @@ pub fn centroid(mut points: impl Iterator<Item = Point>) -> Point {
     [first[0] + sum[0] / count, first[1] + sum[1] / count]
 }
 
-/// The positions that hold each code, from code 0 to the largest.
+/// The positions that hold each code that occurs, by increasing code.
 pub fn members_by_code(codes: &[usize]) -> Vec<Vec<usize>> {
     let mut members = vec![Vec::new(); codes.iter().max().map_or(0, |last| last + 1)];
     for (position, &code) in codes.iter().enumerate() {
         members[code].push(position);
     }
+    members.retain(|positions| !positions.is_empty());
     members
 }
 
@@ -51,11 +52,10 @@ pub struct Sample {
 
 /// The samples that have cells, by increasing code.
 pub fn split_samples(points: &[Point], sample: &[usize]) -> Vec<Sample> {
-    let members = members_by_code(sample).into_iter().enumerate();
-    members
-        .filter(|(_, cells)| !cells.is_empty())
-        .map(|(code, cells)| Sample {
-            code,
+    members_by_code(sample)
+        .into_iter()
+        .map(|cells| Sample {
+            code: sample[cells[0]],
             points: cells.iter().map(|&cell| points[cell]).collect(),
             cells,
         })
