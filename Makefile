@@ -2,6 +2,7 @@
 
 BUILD := $(CURDIR)/build
 CARGO_TARGET_DIR ?= $(BUILD)/cargo
+CONDA_ENV ?= $(BUILD)/conda
 MANIFEST := --manifest-path src/rust/Cargo.toml
 GENERATED := NAMESPACE R/extendr-wrappers.R man
 
@@ -20,8 +21,8 @@ run_scripts = for script in $(scripts); do \
 	  OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 Rscript "$$script" $(JOBS) || failed=1; \
 	done; exit $${failed:-0}
 
-.PHONY: help demo test lint docs docs-current bench validate check release install clean
-.PHONY: toolchain library suggested-packages python-bench python-lint
+.PHONY: help demo test test-conda lint docs docs-current bench validate check release install clean
+.PHONY: toolchain tarball library suggested-packages python-bench python-lint
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -31,7 +32,15 @@ demo: install ## Analyze a simulated tissue with known truth, and write build/de
 	@Rscript tools/demo.R
 
 test: install suggested-packages ## Run the Rust and R tests, the help examples and the vignettes
-	@Rscript tools/test.R
+	@Rscript tools/test.R $(ONLY)
+
+# HDF5Array is left out, since Debian's source of it links to Debian's HDF5.
+test-conda: ## The same on conda-forge's newest R with Seurat 5 and ggplot2 4; needs micromamba
+	@command -v micromamba >/dev/null || { echo "This target needs micromamba on the PATH." >&2; exit 1; }
+	cmp -s tools/conda-environment.yml "$(CONDA_ENV)/environment.yml" || \
+	  micromamba create --yes --quiet --prefix "$(CONDA_ENV)" --file tools/conda-environment.yml
+	@cp tools/conda-environment.yml "$(CONDA_ENV)/environment.yml"
+	R_LIBS= CI=true SMIDE_UNAVAILABLE=HDF5Array micromamba run --prefix "$(CONDA_ENV)" $(MAKE) test
 
 lint: install suggested-packages packages-lint python-lint ## Run rustfmt, clippy, lintr and mypy
 	cargo fmt $(MANIFEST) --all --check
@@ -57,17 +66,21 @@ bench: install suggested-packages packages-bench python-bench ## Run bench/*.R; 
 validate: install suggested-packages packages-validate ## Run validation/*.R; choose with ONLY and JOBS
 	@$(call run_scripts,validation)
 
-check: suggested-packages ## Run R CMD check --as-cran, without the checks that need the network
+check: tarball ## Run R CMD check --as-cran, without the checks that need the network; add to it with CHECK_FLAGS
 	@if command -v apt-get >/dev/null && ! { command -v qpdf && command -v checkbashisms; } >/dev/null; then \
 	  sh tools/apt-install.sh qpdf devscripts; fi
 	rm -rf "$(BUILD)/check" && mkdir -p "$(BUILD)/check"
-	sh tools/build-tarball.sh "$(BUILD)/check"
+	cargo fetch $(MANIFEST) --locked
 	cd "$(BUILD)/check" && _R_CHECK_CRAN_INCOMING_REMOTE_=false _R_CHECK_SYSTEM_CLOCK_=false \
-	  R CMD check --as-cran --no-manual smiDE_*.tar.gz
+	  R CMD check --as-cran --no-manual $(CHECK_FLAGS) "$(BUILD)"/tarball/smiDE_*.tar.gz
 	@! grep '^Status:.*WARNING' "$(BUILD)/check/smiDE.Rcheck/00check.log"
 
-release: suggested-packages ## Build a tarball in build/release that holds its crates and installs offline
-	sh tools/release.sh "$(BUILD)/release"
+release: tarball ## Build a tarball in build/release that holds its crates and installs offline
+	sh tools/release.sh "$(BUILD)"/tarball/smiDE_*.tar.gz "$(BUILD)/release"
+
+tarball: suggested-packages
+	rm -rf "$(BUILD)/tarball" && mkdir -p "$(BUILD)/tarball"
+	sh tools/build-tarball.sh "$(BUILD)/tarball"
 
 install: library ## Install smiDE into the library under build/
 	@Rscript tools/install-packages.R

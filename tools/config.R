@@ -3,9 +3,11 @@
 source("tools/check-versions.R")
 writeLines(paste("Using", rust_versions))
 
-# A release tarball holds its crates. It builds without the network, on the two cores that CRAN
-# allows, and leaves nothing behind.
+# A release tarball holds its crates. It builds without the network, by default on the two cores that CRAN allows.
 vendored <- file.exists("src/rust/vendor.tar.xz")
+jobs <- Sys.getenv("CARGO_BUILD_JOBS", "2")
+# Only a checkout keeps its build output. R CMD check would take the static library for the package's own code.
+from_tarball <- !is.na(read.dcf("DESCRIPTION", "Packaged"))
 target_dir <- Sys.getenv("CARGO_TARGET_DIR")
 if (!nzchar(target_dir)) {
   target_dir <- file.path(getwd(), "src", "rust", "target")
@@ -19,8 +21,8 @@ values <- c(
   LINK_FLAGS = if (Sys.info()[["sysname"]] == "Linux") "-Wl,--gc-sections" else "",
   UNPACK = if (vendored) "tar -xf rust/vendor.tar.xz -C rust" else "",
   CARGO_ENV = if (vendored) 'CARGO_HOME="`pwd`/rust/vendor/.cargo"' else "",
-  CARGO_FLAGS = if (vendored) "--offline --jobs 2 --config rust/vendor-config.toml" else "",
-  TIDY = if (vendored) "rm -rf rust/vendor rust/target" else ""
+  CARGO_FLAGS = if (vendored) paste("--offline --config rust/vendor-config.toml --jobs", jobs) else "",
+  TIDY = if (from_tarball) "rm -rf rust/vendor rust/target" else ""
 )
 
 makevars <- if (.Platform$OS.type == "windows") "src/Makevars.win" else "src/Makevars"

@@ -2,10 +2,13 @@
 #
 # The packages are those in DESCRIPTION under Depends and Imports, and under each FIELD, such as
 # Suggests or Config/Needs/bench. Debian's R gets Debian's packages; what is still missing then, or
-# with any other R, comes from CRAN and Bioconductor and goes into the first library on the path.
+# with any other R, comes from CRAN and Bioconductor, or failing that from Debian's source packages,
+# and goes into the first library on the path. Packages named in SMIDE_UNAVAILABLE are left out.
 
 # Debian 12 has no SpatialExperiment, but the source package of this release builds on its R.
 source_release <- "trixie"
+has_apt <- nzchar(Sys.which("apt-get"))
+is_debian_r <- has_apt && R.home() == "/usr/lib/R"
 
 # The least version of each package in `fields` of a DESCRIPTION file, named by package.
 read_requirements <- function(file, fields) {
@@ -29,7 +32,7 @@ debian_names <- function(packages) {
 }
 
 install_debian_binaries <- function(packages) {
-  if (length(packages) > 0) {
+  if (is_debian_r && length(packages) > 0) {
     system2("sh", c("tools/apt-install.sh", debian_names(packages)))
   }
 }
@@ -66,16 +69,23 @@ fetch_debian_source <- function(package, folder, apt_options) {
   Sys.glob(file.path(folder, paste0(debian_names(package), "-[0-9]*")))
 }
 
-install_debian_sources <- function(packages) {
-  folder <- tempfile("apt")
-  apt_options <- if (length(packages) > 0) source_list_options(folder)
-  if (is.null(apt_options) || system2("apt-get", c(apt_options, "-qq", "update")) != 0) {
-    return(invisible())
-  }
-  for (source in unlist(lapply(packages, fetch_debian_source, folder, apt_options))) {
+# Builds `package` after the packages that it needs.
+build_debian_source <- function(package, folder, apt_options) {
+  source <- if (!nzchar(system.file(package = package))) fetch_debian_source(package, folder, apt_options)
+  if (length(source) == 1) {
     needs <- read_requirements(file.path(source, "DESCRIPTION"), c("Depends", "Imports", "LinkingTo"))
     install_debian_binaries(lacking(needs))
-    utils::install.packages(source, repos = NULL, type = "source")
+    lapply(lacking(needs), build_debian_source, folder, apt_options)
+    quickly <- c("--no-docs", "--no-byte-compile", "--no-test-load")
+    utils::install.packages(source, repos = NULL, type = "source", INSTALL_opts = quickly)
+  }
+}
+
+install_debian_sources <- function(packages) {
+  folder <- tempfile("apt")
+  apt_options <- if (has_apt && length(packages) > 0) source_list_options(folder)
+  if (!is.null(apt_options) && system2("apt-get", c(apt_options, "-qq", "update")) == 0) {
+    for (package in packages) build_debian_source(package, folder, apt_options)
   }
 }
 
@@ -93,14 +103,14 @@ install_from_repositories <- function(packages) {
 
 required <- read_requirements("DESCRIPTION", c("Depends", "Imports"))
 wanted <- read_requirements("DESCRIPTION", c("Depends", "Imports", commandArgs(trailingOnly = TRUE)))
+wanted <- wanted[!names(wanted) %in% strsplit(Sys.getenv("SMIDE_UNAVAILABLE"), " ")[[1]]]
 
 if (length(lacking(wanted)) > 0) {
   message("Installing ", toString(lacking(wanted)))
-  if (R.home() == "/usr/lib/R" && nzchar(Sys.which("apt-get"))) {
-    install_debian_binaries(lacking(wanted))
-    install_debian_sources(lacking(wanted))
-  }
+  install_debian_binaries(lacking(wanted))
+  if (is_debian_r) install_debian_sources(lacking(wanted))
   install_from_repositories(lacking(wanted))
+  if (!is_debian_r) install_debian_sources(lacking(wanted))
 }
 if (length(lacking(required)) > 0) {
   stop("smiDE needs these R packages, which could not be installed: ", toString(lacking(required)), call. = FALSE)

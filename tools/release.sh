@@ -1,18 +1,15 @@
 #!/bin/sh
-# Builds a source tarball that holds its Rust crates: release.sh FOLDER
+# Makes a copy of a source tarball that holds its Rust crates: release.sh TARBALL FOLDER
 set -eu
 
-mkdir -p "$1"
-output=$(cd "$1" && pwd)
+mkdir -p "$2"
+output=$(cd "$2" && pwd)
+tarball=$(basename "$1")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-sh tools/build-tarball.sh "$work"
-cd "$work"
-tarball=$(ls smiDE_*.tar.gz)
-tar -xzf "$tarball"
-
-cd smiDE/src/rust
+tar -xzf "$1" -C "$work"
+cd "$work/smiDE/src/rust"
 cargo vendor --quiet --locked --versioned-dirs vendor >/dev/null
 tar -cJf vendor.tar.xz vendor
 rm -r vendor

@@ -1,4 +1,5 @@
 # Runs every kind of test against the installed package, and ends with one line of totals.
+# Arguments choose among the kinds: Rust, R, Examples and Vignettes.
 #
 # With CI=true, a test that is skipped for want of an R package fails, unless SMIDE_UNAVAILABLE
 # names that package (several are separated by spaces).
@@ -7,7 +8,7 @@ outcomes <- function(passed = 0, failed = 0, skipped = 0) {
   c(passed = passed, failed = failed, skipped = skipped)
 }
 
-test_rust <- function() {
+run_rust <- function() {
   arguments <- "test --release --locked --quiet --no-fail-fast --manifest-path src/rust/Cargo.toml -p smide-core"
   output <- suppressWarnings(system2("cargo", arguments, stdout = TRUE))
   writeLines(output)
@@ -25,7 +26,7 @@ lacks_package <- function(test) {
   any(vapply(strsplit(absent, "[^[:alnum:].]+"), function(words) !any(words %in% excused), logical(1)))
 }
 
-test_r <- function() {
+run_r <- function() {
   tests <- as.data.frame(testthat::test_dir(
     "tests/testthat",
     package = "smiDE", load_package = "installed", reporter = "summary", stop_on_failure = FALSE
@@ -39,7 +40,7 @@ test_r <- function() {
 }
 
 # Calls `run(file)` on each file, in a new R process and a folder of its own, and shows what failures print.
-test_files <- function(files, run) {
+run_files <- function(files, run) {
   passed <- vapply(normalizePath(files), function(file) {
     log <- tempfile()
     problem <- try(callr::r(run, list(file), wd = withr::local_tempdir(), stdout = log, stderr = "2>&1"))
@@ -50,9 +51,9 @@ test_files <- function(files, run) {
   outcomes(sum(passed), sum(!passed))
 }
 
-test_examples <- function() {
+run_examples <- function() {
   pages <- Filter(function(page) any(startsWith(readLines(page), "\\examples")), Sys.glob("man/*.Rd"))
-  test_files(pages, function(page) {
+  run_files(pages, function(page) {
     library(smiDE)
     tools::Rd2ex(page, "example.R")
     source("example.R", echo = TRUE)
@@ -60,15 +61,16 @@ test_examples <- function() {
   })
 }
 
-test_vignettes <- function() {
-  test_files(Sys.glob("vignettes/*.Rmd"), function(vignette) {
+run_vignettes <- function() {
+  run_files(Sys.glob("vignettes/*.Rmd"), function(vignette) {
     rmarkdown::render(vignette, output_dir = ".", intermediates_dir = ".", knit_root_dir = getwd(), envir = globalenv())
   })
 }
 
 Sys.setenv(NOT_CRAN = "true")
-kinds <- list(Rust = test_rust, R = test_r, Examples = test_examples, Vignettes = test_vignettes)
-totals <- rowSums(vapply(names(kinds), function(kind) {
+kinds <- list(Rust = run_rust, R = run_r, Examples = run_examples, Vignettes = run_vignettes)
+chosen <- if (length(commandArgs(TRUE)) > 0) match.arg(commandArgs(TRUE), names(kinds), TRUE) else names(kinds)
+totals <- rowSums(vapply(chosen, function(kind) {
   cat("\n==", kind, "==\n")
   kinds[[kind]]()
 }, outcomes()))

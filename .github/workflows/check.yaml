@@ -33,6 +33,8 @@ jobs:
         with:
           extra-packages: any::rcmdcheck
       - run: cargo test --release --locked --manifest-path src/rust/Cargo.toml -p smide-core
+      # R CMD check warns if the installation downloads crates.
+      - run: cargo fetch --locked --manifest-path src/rust/Cargo.toml
       - uses: r-lib/actions/check-r-package@v2
 
   # The oldest supported R, installed by the Makefile as on a fresh machine, with the linters.
@@ -43,3 +45,11 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup component add clippy rustfmt
       - run: bash .ci/run
+
+  conda:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: dtolnay/rust-toolchain@stable
+      - uses: mamba-org/setup-micromamba@v2
+      - run: make test-conda

@@ -1,0 +1,53 @@
+# The newest R for which conda-forge has Seurat 5 and ggplot2 4. Bioconductor is not on that channel.
+channels: [conda-forge]
+dependencies:
+  - r-base
+  - r-ggplot2>=4
+  - r-seurat>=5
+  # The other CRAN packages in DESCRIPTION
+  - r-base64enc
+  - r-batchtools
+  - r-bit64
+  - r-callr
+  - r-cli
+  - r-data.table
+  - r-digest
+  - r-emmeans
+  - r-foreach
+  - r-generics
+  - r-ggrepel
+  - r-glmmtmb
+  - r-htmltools
+  - r-htmlwidgets
+  - r-jsonlite
+  - r-knitr
+  - r-lme4
+  - r-lmertest
+  - r-mass
+  - r-matrix
+  - r-metafor
+  - r-patchwork
+  - r-plotly
+  - r-pscl
+  - r-rlang
+  - r-rmarkdown
+  - r-testthat
+  - r-tibble
+  - r-utf8
+  - r-withr
+  - r-xml2
+  # What the Bioconductor packages need from CRAN
+  - r-abind
+  - r-bh
+  - r-cpp11
+  - r-dbplyr
+  - r-filelock
+  - r-futile.logger
+  - r-httr
+  - r-magick
+  - r-matrixstats
+  - r-reshape2
+  - r-rjson
+  - r-rsqlite
+  - r-snow
+  - zlib
