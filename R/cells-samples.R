@@ -2,7 +2,7 @@
 
 slide_columns <- function(metadata) {
   usual <- c("tissue", "run_tissue_name", "slide", "slide_id", "sample", "sample_id")
-  rank <- match(tolower(enc2utf8(names(metadata))), usual)
+  rank <- match(tolower(as_utf8(names(metadata))), usual)
   names(metadata)[order(rank, na.last = NA)]
 }
 

@@ -260,8 +260,8 @@ coordinate_column <- function(metadata, column, arg, call) {
 
 # Returns `values`, with a warning if two labels differ only in letter case, spacing or a final period.
 cell_labels <- function(values, arg, call = caller_env()) {
-  labels <- enc2utf8(as.character(unique(values)))
-  labels <- labels[!is.na(labels) & validEnc(labels)]
+  labels <- as_utf8(as.character(unique(values)))
+  labels <- labels[!is.na(labels)]
   plain <- utf8::utf8_normalize(labels, map_case = TRUE, map_compat = TRUE, remove_ignorable = TRUE)
   plain <- trimws(gsub("[\\h\\v_]+|\\.$", " ", plain, perl = TRUE))
   repeated <- anyDuplicated(plain)
@@ -279,7 +279,7 @@ cell_labels <- function(values, arg, call = caller_env()) {
 }
 
 # Text sorts by its UTF-8 bytes, whatever the locale and however a reader left its encoding.
-order_labels <- function(values) order(if (is.character(values)) enc2utf8(values) else values, method = "radix")
+order_labels <- function(values) order(if (is.character(values)) as_utf8(values) else values, method = "radix")
 
 sort_labels <- function(values) values[order_labels(values)]
 
@@ -290,7 +290,7 @@ is_blank <- function(values) {
 }
 
 # The numbers that text spells, or NA.
-spelled_numbers <- function(text) suppressWarnings(as.numeric(enc2utf8(text)))
+spelled_numbers <- function(text) suppressWarnings(as.numeric(as_utf8(text)))
 
 # A factor of the labels that occur, in an order that depends on neither the cells' order nor the locale.
 as_labels <- function(values) {

@@ -17,7 +17,7 @@ fingerprint <- function(x) {
   if (is.factor(x)) x <- list(as.integer(x), levels(x))
   if (is.list(x)) x <- c(names(x), vapply(x, fingerprint, ""))
   if (is.null(x) || !is.atomic(x)) x <- deparse(x)
-  if (is.character(x)) x <- enc2utf8(x)
+  if (is.character(x)) x <- as_utf8(x)
   digest::digest(writeBin(as.vector(x), raw(), endian = "little", useBytes = TRUE), "xxhash64", serialize = FALSE)
 }
 

@@ -1,4 +1,4 @@
-# Ids, and groups of cells or rows as integer codes and keys.
+# Ids and labels as text, and groups of cells or rows as integer codes and keys.
 
 # Ids as text. `as.character()` would write the number 100000 as "1e+05".
 as_ids <- function(x) {
@@ -9,6 +9,13 @@ as_ids <- function(x) {
   ids <- sprintf("%.0f", x)
   ids[!whole] <- as.character(x[!whole])
   ids
+}
+
+# Valid UTF-8, with each stray byte written like "<e9>". Only older versions of R do that in `enc2utf8()`.
+as_utf8 <- function(text) {
+  text <- enc2utf8(text)
+  invalid <- !validUTF8(text)
+  replace(text, invalid, iconv(text[invalid], "UTF-8", "UTF-8", sub = "byte"))
 }
 
 # One code per combination of the vectors in the list `columns`. A missing value is a value of its own.

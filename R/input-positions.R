@@ -45,7 +45,7 @@ coordinate_columns <- function(table, call) {
   if (all(usual[[1]] %in% names(table))) {
     return(usual[[1]])
   }
-  pair <- Find(function(pair) all(pair %in% tolower(enc2utf8(names(table)))), usual)
+  pair <- Find(function(pair) all(pair %in% tolower(as_utf8(names(table)))), usual)
   if (is.null(pair)) {
     abort_smide(
       c(
@@ -56,7 +56,7 @@ coordinate_columns <- function(table, call) {
       call = call
     )
   }
-  columns <- names(table)[match(pair, tolower(enc2utf8(names(table))))]
+  columns <- names(table)[match(pair, tolower(as_utf8(names(table))))]
   inform_smide("Taking the coordinates from {.val {columns}}.", "coordinates")
   columns
 }

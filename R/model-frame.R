@@ -155,7 +155,7 @@ as_model_factor <- function(x) {
   } else {
     x <- as.vector(x)
     levels <- unique(x)
-    keys <- if (is.character(x)) enc2utf8(levels) else levels
+    keys <- if (is.character(x)) as_utf8(levels) else levels
     folded <- if (is.character(x)) chartr("A-Z", "a-z", keys) else keys
     levels <- levels[order(folded, keys, decreasing = c(FALSE, TRUE), method = "radix")]
     codes <- match(x, levels)
@@ -192,7 +192,7 @@ check_varies <- function(value, name, call) {
 # Many labels that spell numbers are usually a column of numbers that was misread. Fractions in text are refused;
 # a factor was more likely made on purpose, so only its fractions get a warning.
 check_numbers_as_text <- function(levels, was_text, name, call) {
-  numbers <- spelled_numbers(chartr(",", ".", enc2utf8(levels)))
+  numbers <- spelled_numbers(chartr(",", ".", as_utf8(levels)))
   has_fractions <- any(numbers != round(numbers), na.rm = TRUE)
   if (length(levels) <= 12 || mean(is.na(numbers)) > 0.2 || !(was_text || has_fractions)) {
     return()

@@ -2,7 +2,7 @@
 
 # How a cell type is written in variable names, without colliding with another or with the two totals.
 type_keys <- function(types) {
-  make.unique(c("allct", "otherct", gsub("[ -]", "_", enc2utf8(types))), sep = "_")[-(1:2)]
+  make.unique(c("allct", "otherct", gsub("[ -]", "_", as_utf8(types))), sep = "_")[-(1:2)]
 }
 
 #' Expression in the neighbors of one cell type

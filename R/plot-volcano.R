@@ -265,7 +265,7 @@ save_plot <- function(plot, path, call = caller_env()) {
 
 # Names that differ only in case are one file on macOS and Windows.
 distinct_file_names <- function(contrasts) {
-  names <- strtrim(gsub("[^\\p{L}\\p{N}]", "-", enc2utf8(contrasts), perl = TRUE), 120)
+  names <- strtrim(gsub("[^\\p{L}\\p{N}]", "-", as_utf8(contrasts), perl = TRUE), 120)
   copy <- data.table::rowid(tolower(names))
   later <- copy > 1
   names[later] <- paste0(names[later], "_", copy[later])

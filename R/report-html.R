@@ -71,7 +71,7 @@ html_searchable_table <- function(table, adjusted, alpha) {
     if (is.numeric(values)) {
       return(list(name = jsonlite::unbox(name), values = if (is.integer(values)) values else signif(values, 3)))
     }
-    text <- enc2utf8(as.character(values))
+    text <- as_utf8(as.character(values))
     text[is.na(text)] <- ""
     levels <- sort(unique(text), method = "radix")
     list(name = jsonlite::unbox(name), levels = levels, values = match(text, levels) - 1L)

@@ -68,7 +68,7 @@ write_page <- function(html, file, call) {
   draft <- withr::local_tempfile(tmpdir = dirname(file))
   problem <- tryCatch(
     {
-      writeLines(enc2utf8(html), draft, useBytes = TRUE)
+      writeLines(as_utf8(html), draft, useBytes = TRUE)
       file.rename(draft, file)
     },
     warning = identity,

@@ -23,7 +23,7 @@ sort_set <- function(set, fit) {
     return(set)
   }
   group <- row_keys(set$means$codes[set$numerator, set$by, drop = FALSE])
-  rows <- order(match(group, group), enc2utf8(contrast_labels(set, fit)), method = "radix")
+  rows <- order(match(group, group), as_utf8(contrast_labels(set, fit)), method = "radix")
   parts <- intersect(c("first", "second", "functions", "numerator", "denominator"), names(set))
   set[parts] <- lapply(set[parts], take_rows, rows)
   set

@@ -65,7 +65,7 @@
 #' tumor <- tissue$cells[tissue$cells$cell_type == "tumor", ]
 #' fit <- smi_de(tissue$counts, tumor, ~ niche + (1 | sample) + offset(log(total_counts)), verbose = FALSE)
 #' fit
-#' results(fit, "pairwise", targets = "gene_001")
+#' results(fit, "pairwise", targets = "gene_01")
 #' @importClassesFrom Matrix dgCMatrix
 #' @export
 # nolint start: object_name_linter.

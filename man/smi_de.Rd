@@ -118,7 +118,7 @@ tissue <- simulate_tissue(n_cells = 1000, n_genes = 20, n_samples = 3)
 tumor <- tissue$cells[tissue$cells$cell_type == "tumor", ]
 fit <- smi_de(tissue$counts, tumor, ~ niche + (1 | sample) + offset(log(total_counts)), verbose = FALSE)
 fit
-results(fit, "pairwise", targets = "gene_001")
+results(fit, "pairwise", targets = "gene_01")
 }
 \seealso{
 \code{\link[=test_contrasts]{test_contrasts()}}, \code{\link[=meta_analysis]{meta_analysis()}}, \code{\link[=check_calibration]{check_calibration()}}

@@ -144,7 +144,7 @@ test_that("wrong input is refused with its cause", {
 
 test_that("small degenerate tissues give a classed error, or rows whose missing tests have a reason", {
   withr::local_seed(7)
-  for (case in seq_len(as.integer(Sys.getenv("SMIDE_CASES", 25)))) {
+  for (case in property_seeds(25)) {
     n <- sample(c(4, 12, 60, 150), 1)
     draw <- function(values) sample(values[seq_len(sample(length(values), 1, prob = seq_along(values)))], n, TRUE)
     cells <- data.frame(
