@@ -43,7 +43,9 @@ xy_kmeans_clusters <- function(metadata, x_coord_col = "sdimx", y_coord_col = "s
   }
   added <- c(cluster_name, paste0(c(x_coord_col, y_coord_col), cluster_suffix))
   if (anyDuplicated(c(added, x_coord_col, y_coord_col)) || !nzchar(cluster_name)) {
-    abort_smide("{.arg cluster_name} and {.arg cluster_suffix} must give three new names, not {.val {added}}.", "argument")
+    abort_smide(
+      "{.arg cluster_name} and {.arg cluster_suffix} must give three new names, not {.val {added}}.", "argument"
+    )
   }
   replaced <- intersect(added, names(metadata))
   if (length(replaced) > 0) {

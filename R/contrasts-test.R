@@ -46,7 +46,9 @@
 #'   `difference` of two means, and its fold change is their ratio; if one is not positive, the status is
 #'   `"nonpositive_mean"`. A Bayesian field adds `log_bayes_factor`.
 #' @examples
-#' tissue <- simulate_tissue(n_cells = 1500, n_genes = 20, niches = c("core", "edge", "stroma"), n_samples = 2)
+#' tissue <- simulate_tissue(
+#'   n_cells = 1500, n_genes = 20, niches = c("core", "edge", "stroma"), n_samples = 2
+#' )
 #' tumor <- tissue$cells[tissue$cells$cell_type == "tumor", ]
 #' fit <- smi_de(tissue$counts, tumor, ~ niche * sample + offset(log(total_counts)), verbose = FALSE)
 #'

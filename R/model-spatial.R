@@ -63,8 +63,8 @@ spatial_model_names <- c("GP_Matern", "GP_INLA", "BYM2", "Independent_clusters")
 
 spatial_model_settings <- c(
   "name", "x_coord_col", "y_coord_col", "split_neighbors_by_colname", "k_prop_n", "k", "spatial_random_effect",
-  "method", "fixed", "n_neighbors", "shortcuts", "prior.sigma.inlaprior", "prior.range.inlaprior", "prior.phi.inlaprior",
-  "alpha.inlaprior", "constr.inlaprior", "quantiles", "max.edge.mesh", "offset.mesh"
+  "method", "fixed", "n_neighbors", "shortcuts", "prior.sigma.inlaprior", "prior.range.inlaprior",
+  "prior.phi.inlaprior", "alpha.inlaprior", "constr.inlaprior", "quantiles", "max.edge.mesh", "offset.mesh"
 )
 
 setting_arg <- function(setting) paste0("spatial_model$", setting)

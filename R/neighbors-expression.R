@@ -30,9 +30,13 @@ type_keys <- function(types) {
 #'   * `adjacency_counts_by_ct`: each cell's summed neighbor weight per type, and `cell_ID`.
 #'   * `ref_celltype`: the reference types.
 #' @examples
-#' cells <- data.frame(cell_ID = c("a", "b", "c"), sdimx = c(0, 0.03, 0.06), sdimy = 0, type = c("T", "B", "T"))
+#' cells <- data.frame(
+#'   cell_ID = c("a", "b", "c"), sdimx = c(0, 0.03, 0.06), sdimy = 0, type = c("T", "B", "T")
+#' )
 #' counts <- matrix(1:6, 2, dimnames = list(c("CD3E", "MS4A1"), cells$cell_ID))
-#' nblist <- measure_neighbor_expression_by_celltype(counts, cells, fast_make_all_neighbors(cells), "B", "type")
+#' nblist <- measure_neighbor_expression_by_celltype(
+#'   counts, cells, fast_make_all_neighbors(cells), "B", "type"
+#' )
 #' extract_neighborexpr_by_gene(nblist$neighbor_expr_byct, "CD3E")
 #' @export
 measure_neighbor_expression_by_celltype <- function(assay_matrix, metadata, cell_adjacencies, ref_celltype,

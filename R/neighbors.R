@@ -40,7 +40,9 @@ edge_table <- function(search, ids, labels, threads) {
 #' @return A data.table with the columns `from` and `to`, then `sdimx_begin` to `weight` as in the edge table of
 #'   [pre_de()], then the other columns of `dt` for the cell `from`, then those for the cell `to`.
 #' @examples
-#' cells <- data.frame(cell_ID = c("a", "b", "c"), sdimx = c(0, 0.03, 0.1), sdimy = 0, type = c("T", "B", "T"))
+#' cells <- data.frame(
+#'   cell_ID = c("a", "b", "c"), sdimx = c(0, 0.03, 0.1), sdimy = 0, type = c("T", "B", "T")
+#' )
 #' fast_make_all_neighbors(cells, radius = 0.05)
 #' @export
 fast_make_all_neighbors <- function(dt, cellid_col = "cell_ID", sdimx_col = "sdimx", sdimy_col = "sdimy",

@@ -23,7 +23,9 @@
 #' @family plots
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 2000, n_genes = 60)
-#' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, cell_types = "macrophage", threads = 1)
+#' fit <- spatial_de(
+#'   tissue$counts, ~niche, metadata = tissue$cells, cell_types = "macrophage", threads = 1
+#' )
 #' plot_volcano(fit)
 #' plot_model_comparison(fit, threads = 1)
 #' @export

@@ -19,7 +19,9 @@
 #' @family plots
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 3000, n_genes = 30)
-#' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, cell_types = "macrophage", threads = 1)
+#' fit <- spatial_de(
+#'   tissue$counts, ~niche, metadata = tissue$cells, cell_types = "macrophage", threads = 1
+#' )
 #' result <- as.data.frame(fit)
 #' plot_gene(fit, result$target[which.min(result$p_value)], threads = 1)
 #' @export

@@ -32,7 +32,8 @@
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 500, n_genes = 20)
 #' pre_de(
-#'   metadata = tissue$cells, cell_type_metadata_colname = "cell_type", sdimx_colname = "x", sdimy_colname = "y",
+#'   metadata = tissue$cells, cell_type_metadata_colname = "cell_type",
+#'   sdimx_colname = "x", sdimy_colname = "y",
 #'   split_neighbors_by_colname = "sample", verbose = FALSE
 #' )
 #' @export

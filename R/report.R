@@ -16,7 +16,9 @@
 #' @return The path of the page, invisibly.
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 1500, n_genes = 30)
-#' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, cell_types = "macrophage", threads = 1)
+#' fit <- spatial_de(
+#'   tissue$counts, ~niche, metadata = tissue$cells, cell_types = "macrophage", threads = 1
+#' )
 #' page <- report(fit, tempfile(fileext = ".html"), targets = character(), threads = 1)
 #' if (interactive()) browseURL(page)
 #' @export

@@ -35,6 +35,8 @@ is taken for one in the wrong unit and refused, as is an edge table of over 250 
 }
 
 \examples{
-cells <- data.frame(cell_ID = c("a", "b", "c"), sdimx = c(0, 0.03, 0.1), sdimy = 0, type = c("T", "B", "T"))
+cells <- data.frame(
+  cell_ID = c("a", "b", "c"), sdimx = c(0, 0.03, 0.1), sdimy = 0, type = c("T", "B", "T")
+)
 fast_make_all_neighbors(cells, radius = 0.05)
 }

@@ -42,7 +42,9 @@ predictor, its mean expression and field, and its residuals' sum over the root o
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 3000, n_genes = 30)
-fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, cell_types = "macrophage", threads = 1)
+fit <- spatial_de(
+  tissue$counts, ~niche, metadata = tissue$cells, cell_types = "macrophage", threads = 1
+)
 result <- as.data.frame(fit)
 plot_gene(fit, result$target[which.min(result$p_value)], threads = 1)
 }

@@ -78,7 +78,8 @@ is taken for one in the wrong unit and refused, as is an edge table of over 250 
 \examples{
 tissue <- simulate_tissue(n_cells = 500, n_genes = 20)
 pre_de(
-  metadata = tissue$cells, cell_type_metadata_colname = "cell_type", sdimx_colname = "x", sdimy_colname = "y",
+  metadata = tissue$cells, cell_type_metadata_colname = "cell_type",
+  sdimx_colname = "x", sdimy_colname = "y",
   split_neighbors_by_colname = "sample", verbose = FALSE
 )
 }

@@ -116,7 +116,9 @@ evaluated in R. A variable that is constant for a gene is dropped from that gene
 \examples{
 tissue <- simulate_tissue(n_cells = 1000, n_genes = 20, n_samples = 3)
 tumor <- tissue$cells[tissue$cells$cell_type == "tumor", ]
-fit <- smi_de(tissue$counts, tumor, ~ niche + (1 | sample) + offset(log(total_counts)), verbose = FALSE)
+fit <- smi_de(
+  tissue$counts, tumor, ~ niche + (1 | sample) + offset(log(total_counts)), verbose = FALSE
+)
 fit
 results(fit, "pairwise", targets = "gene_01")
 }

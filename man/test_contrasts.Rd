@@ -78,7 +78,9 @@ against a minimum fold change, falls back to the penalized Wald test, which has 
 }
 
 \examples{
-tissue <- simulate_tissue(n_cells = 1500, n_genes = 20, niches = c("core", "edge", "stroma"), n_samples = 2)
+tissue <- simulate_tissue(
+  n_cells = 1500, n_genes = 20, niches = c("core", "edge", "stroma"), n_samples = 2
+)
 tumor <- tissue$cells[tissue$cells$cell_type == "tumor", ]
 fit <- smi_de(tissue$counts, tumor, ~ niche * sample + offset(log(total_counts)), verbose = FALSE)
 

@@ -12,7 +12,6 @@ tar -xzf "$1" -C "$work"
 cd "$work/smiDE/src/rust"
 cargo vendor --quiet --locked --versioned-dirs vendor >/dev/null
 tar -cJf vendor.tar.xz vendor
-rm -r vendor
 # Cargo resolves the directory against the parent of the folder that holds this file.
 cat >vendor-config.toml <<'TOML'
 [source.crates-io]
@@ -24,12 +23,14 @@ TOML
 
 mkdir -p ../../inst
 {
-  echo "smiDE is built with these Rust crates. Each keeps its own license; the texts and copyright"
+  echo "smiDE comes with these Rust crates. Each keeps its own license; the texts and copyright"
   echo "notices are beside the sources in src/rust/vendor.tar.xz."
   echo
-  cargo tree --locked --target all --all-features --prefix none --no-dedupe --format '{p}: {l} {r}' |
-    grep -v '^smide' | sed 's/ (proc-macro)//' | sort -u
+  for crate in vendor/*; do
+    echo "${crate#vendor/}: $(sed -n 's/^license = "\(.*\)"/\1/p' "$crate/Cargo.toml")"
+  done
 } >../../inst/COPYRIGHTS
+rm -r vendor
 
 cd "$work"
 tar -czf "$output/$tarball" smiDE

@@ -18,10 +18,10 @@ run_rust <- function() {
   outcomes(count("passed"), max(count("failed"), !is.null(attr(output, "status"))), count("ignored"))
 }
 
-# Whether testthat skipped `test` because a package that should be there is not.
+# Whether testthat skipped `test` because a package that should be there is not. One that is too old for it is no fault.
 lacks_package <- function(test) {
   reasons <- vapply(Filter(function(result) inherits(result, "expectation_skip"), test), conditionMessage, "")
-  absent <- grep("cannot be loaded|is not installed|Installed .* is version", reasons, value = TRUE)
+  absent <- grep("cannot be loaded|is not installed", reasons, value = TRUE)
   excused <- scan(text = Sys.getenv("SMIDE_UNAVAILABLE"), what = "", quiet = TRUE)
   any(vapply(strsplit(absent, "[^[:alnum:].]+"), function(words) !any(words %in% excused), logical(1)))
 }
