@@ -12,8 +12,9 @@
 #' * `"BYM2"`: a Bayesian mix of independent noise and an autoregression between adjacent clusters.
 #' * `"Independent_clusters"`: one independent effect per cluster.
 #'
-#' The last two suit ranking genes better than testing them; `vignette("choosing-a-model")` gives each model's
-#' measured false-positive rate, and [check_calibration()] measures it on your own cells.
+#' `r paste(model_caveats("poisson", names(liberal_fields)), collapse = " ")`
+#' The default Gaussian process had 4%. [check_calibration()] measures the rate on your own cells; see also
+#' `vignette("choosing-a-model")`.
 #'
 #' @section Settings for all models:
 #' * `x_coord_col`, `y_coord_col`: the coordinates; by default `"sdimx"` and `"sdimy"`.
@@ -26,7 +27,7 @@
 #' @section Settings for the models on clusters:
 #' * `k_prop_n` or `k`: the number of clusters, as a share of the cells or outright. The default share is 0.25, or
 #'   0.05 for `"Independent_clusters"`. `k_prop_n = 1` gives each cell its own effect. Fewer clusters are faster but
-#'   give more false positives.
+#'   resolve the field less well.
 #' * `spatial_random_effect`: a formula such as `~ Matern(1 | x + y %in% slide)`. If its coordinates are columns of
 #'   the metadata, they are the centers and nothing is clustered. The column after `%in%` holds the samples.
 #' * `method`: `"REML"` (default) or `"ML"`; not for `"BYM2"`.

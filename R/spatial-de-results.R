@@ -96,22 +96,8 @@ summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
   ))
   groups <- groups[c(setdiff(names(groups), "note"), "note")]
   structure(
-    list(settings = settings, cell_types = groups, cautions = cautions(settings)),
+    list(settings = settings, cell_types = groups, cautions = model_caveats(settings$family, settings$spatial)),
     class = "smide_spatial_de_summary"
-  )
-}
-
-# What is known to make the chosen model's p-values too small.
-cautions <- function(settings) {
-  c(
-    if (settings$spatial == "none") "Without a spatial field, genes that merely vary in space come out significant.",
-    if (settings$spatial %in% c("BYM2", "Independent_clusters")) {
-      "This spatial model suits ranking genes; its p-values can be too small."
-    },
-    if (settings$family == "poisson") "The Poisson family ignores overdispersion; its p-values can be too small.",
-    if (settings$family == "gaussian" && settings$spatial == "GP_INLA") {
-      "The Bayesian field can overstate the evidence under the Gaussian family."
-    }
   )
 }
 

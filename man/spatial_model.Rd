@@ -19,8 +19,9 @@ factors. It does not need R-INLA.
 \item \code{"Independent_clusters"}: one independent effect per cluster.
 }
 
-The last two suit ranking genes better than testing them; \code{vignette("choosing-a-model")} gives each model's
-measured false-positive rate, and \code{\link[=check_calibration]{check_calibration()}} measures it on your own cells.
+Without a spatial field, genes that merely vary in space come out significant: 85\% of null genes had p < 0.05 in simulations. Independent clusters suit ranking genes, not testing them: 35\% of null genes had p < 0.05 in simulations. BYM2 suits ranking genes, not testing them: 18\% of null genes had p < 0.05 in simulations. The Bayesian field is a little liberal, with counts or the Gaussian family: 7\% of null genes had p < 0.05 in simulations. The Poisson family ignores overdispersion: 32\% of overdispersed null genes had p < 0.05 in simulations.
+The default Gaussian process had 4\%. \code{\link[=check_calibration]{check_calibration()}} measures the rate on your own cells; see also
+\code{vignette("choosing-a-model")}.
 }
 
 \section{Settings for all models}{
@@ -40,7 +41,7 @@ cells, and moves estimates by a few hundredths of a standard error. \code{FALSE}
 \itemize{
 \item \code{k_prop_n} or \code{k}: the number of clusters, as a share of the cells or outright. The default share is 0.25, or
 0.05 for \code{"Independent_clusters"}. \code{k_prop_n = 1} gives each cell its own effect. Fewer clusters are faster but
-give more false positives.
+resolve the field less well.
 \item \code{spatial_random_effect}: a formula such as \code{~ Matern(1 | x + y \%in\% slide)}. If its coordinates are columns of
 the metadata, they are the centers and nothing is clustered. The column after \code{\%in\%} holds the samples.
 \item \code{method}: \code{"REML"} (default) or \code{"ML"}; not for \code{"BYM2"}.

@@ -249,8 +249,8 @@ job_families <- function() {
 job_large <- function() {
   withr::local_seed(8)
   cells <- colon[sort(sample.int(nrow(colon), 1e5)), ]
-  field <- function(cells, n_genes) smiDE:::draw_fields(position(cells), NULL, 1, 1, n_genes, shifts = 2)
-  batches <- null_batches(cells, 400, field)
+  next_field <- smiDE:::field_stream(position(cells), sd = 1, range = 1, shifts = 2)
+  batches <- null_batches(cells, 400, function(cells, n_genes) replicate(n_genes, next_field()))
   print_table(against_naive(batches), "The default GP on 100,000 cells under the paper's null")
 
   few <- list(cells = batches[[1]]$cells, counts = batches[[1]]$counts[1:20, ])

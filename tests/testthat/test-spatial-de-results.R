@@ -43,3 +43,10 @@ test_that("the fit works with the functions of the other door", {
   calibration <- check_calibration(de_fit(tissue, spatial = "none"), n_genes = 20, threads = 1)
   expect_identical(calibration$summary$cell_type, c("T cell", "tumor"))
 })
+
+test_that("the summary warns of liberal models only, with their rates", {
+  cautions <- function(...) summary(de_fit(de_tissue(), targets = "gene_1", max_overlap_ratio = Inf, ...))$cautions
+  expect_identical(cautions(), character())
+  expect_match(cautions(spatial = "bym2"), "BYM2 .* [0-9]+% of null genes")
+  expect_length(cautions(spatial = "none", family = "poisson"), 2)
+})

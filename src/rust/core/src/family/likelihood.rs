@@ -159,6 +159,11 @@ impl Likelihood {
         })
     }
 
+    /// About the variance of the independent noise in the linear predictor that the family allows for.
+    pub fn noise_variance(&self) -> f64 {
+        if self.family == Family::Poisson { 0.0 } else { self.dispersion }
+    }
+
     /// First and second derivative of `total` in the dispersion.
     pub fn dispersion_derivatives(&self, response: &Response) -> (f64, f64) {
         let dispersion = self.dispersion;

@@ -3,7 +3,7 @@
 use super::laplace::{Criterion, FixedColumns, Gene, Laplace};
 use super::optimizer::{Point, values};
 use crate::error::Failure;
-use crate::family::likelihood::{CellTerm, Family};
+use crate::family::likelihood::CellTerm;
 use crate::linalg::dense::{DenseCholesky, gram, times};
 use crate::linalg::sparse::{Entry, add_product};
 use crate::math::parameter::Scale;
@@ -94,7 +94,7 @@ pub fn influence(
     let mut influence = Influence {
         values: vec![0.0; order.len() * system.n_fixed],
         weights: vec![0.0; order.len()],
-        dispersion: if laplace.family == Family::Poisson { 0.0 } else { laplace.dispersion },
+        dispersion: laplace.likelihood.noise_variance(),
     };
     let weights = &laplace.likelihood.weight;
     order.iter().zip(weights).for_each(|(&cell, &weight)| influence.weights[cell] = weight);
