@@ -1,6 +1,6 @@
 # How time and memory grow, from a thousand cells to a million.
 #
-# Jobs: growth, wide, and two that run only if named: neighbors and million (about half an hour).
+# Jobs: growth, wide, and million (about half an hour), which runs only if named.
 
 source("bench/common.R")
 library(smiDE)
@@ -118,21 +118,8 @@ job_wide <- function() {
   print_table(data.frame(Call = names(wide_calls()), shown), "CPU seconds (peak GB of the process)")
 }
 
-million_cells <- function() simulate_tissue(n_cells = 1e6, n_genes = 1000, cell_types = 12, n_samples = 10)
-
-job_neighbors <- function() {
-  tissue <- million_cells()
-  radius <- 6 * cell_spacing(tissue$cells)
-  radius <- radius * sqrt(61 / mean(count_neighbors(tissue$cells, radius = radius)))
-  costs <- rbind(cost(find_pairs(tissue, radius)), cost(find_overlap(tissue, radius)))
-  print_table(title = "Neighbors of a million cells", data.frame(
-    Call = c("pre_de()", "overlap_ratio_metric()"), Neighbors = mean(count_neighbors(tissue$cells, radius = radius)),
-    `CPU seconds` = costs[, "seconds"], `Peak GB` = costs[, "peak"], check.names = FALSE
-  ))
-}
-
 job_million <- function() {
-  tissue <- million_cells()
+  tissue <- simulate_tissue(n_cells = 1e6, n_genes = 1000, cell_types = 12, n_samples = 10)
   table <- time <- NULL
   peak <- peak_gigabytes(time <- system.time({
     table <- as.data.frame(spatial_de(tissue$counts, ~niche, tissue$cells, threads = 2))
@@ -152,5 +139,5 @@ job_million <- function() {
   ))
 }
 
-jobs <- list(growth = job_growth, wide = job_wide, neighbors = job_neighbors, million = job_million)
+jobs <- list(growth = job_growth, wide = job_wide, million = job_million)
 run_jobs(jobs, default = c("growth", "wide"))
