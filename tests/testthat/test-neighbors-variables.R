@@ -7,7 +7,8 @@ scale <- mean(rowSums(expression)) / pmax(rowSums(expression), 1)
 foreign <- outer(cells$cell_type, cells$cell_type, "!=")
 prepare <- function(...) {
   pre_de(
-    metadata = cells, cell_type_metadata_colname = "cell_type", split_neighbors_by_colname = "slide", verbose = FALSE, ...
+    metadata = cells, cell_type_metadata_colname = "cell_type", split_neighbors_by_colname = "slide",
+    verbose = FALSE, ...
   )
 }
 values_of <- function(covariate) covariate_values(covariate, tissue$counts, match(ids, colnames(tissue$counts)), 5:1)

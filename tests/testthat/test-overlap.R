@@ -1,10 +1,12 @@
 brute_overlap <- function(counts, cells, within = cells$slide) {
   counts <- as.matrix(counts[, cells$cell_ID])
-  foreign <- brute_weights(cells, 0.05, slide = within) * (outer(cells$cell_type, cells$cell_type, "!=") %in% c(NA, TRUE))
+  other_type <- outer(cells$cell_type, cells$cell_type, "!=") %in% c(NA, TRUE)
+  foreign <- brute_weights(cells, 0.05, slide = within) * other_type
   around <- counts %*% t(foreign / pmax(rowSums(foreign), 1))
   genes <- c("G1", "a/b", "g10", "g2", "z")
   do.call(rbind, lapply(na.omit(unique(cells$cell_type)), function(type) {
-    means <- lapply(list(around, counts), function(x) unname(rowMeans(x[genes, cells$cell_type %in% type, drop = FALSE])))
+    own <- cells$cell_type %in% type
+    means <- lapply(list(around, counts), function(x) unname(rowMeans(x[genes, own, drop = FALSE])))
     data.table(
       target = genes, avg_neighbor_othercluster = means[[1]], avg_cluster = means[[2]], cell_type = type,
       all_data = "all_cells", ratio = means[[1]] / means[[2]]

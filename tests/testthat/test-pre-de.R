@@ -89,7 +89,9 @@ test_that("the one-slide functions agree with pre_de()", {
   tissue <- scattered_tissue()
   cells <- tissue$cells
   edges <- fast_make_all_neighbors(cells)
-  expect_identical(names(edges)[c(1:2, 9:12)], c("from", "to", "cell_type_from", "slide_from", "cell_type_to", "slide_to"))
+  expect_identical(
+    names(edges)[c(1:2, 9:12)], c("from", "to", "cell_type_from", "slide_from", "cell_type_to", "slide_to")
+  )
   expect_identical(ncol(fast_make_all_neighbors(cells[1:3])), 8L)
   expected <- find_pairs(cells,
     adjacencies_only = FALSE, split_neighbors_by_colname = NULL, normalized_data = tissue$counts,

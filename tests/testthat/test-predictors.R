@@ -33,12 +33,15 @@ test_that("niches recover zones of different composition, as tightly as kmeans()
   expect_false(is.unsorted(rev(table(niche))))
 
   shares <- prop.table((brute_weights(cells, 0.1) + diag(2000)) %*% outer(cells$cell_type, letters[1:4], "=="), 1)
-  expect_equal(attr(niche, "composition"), rowsum(shares, niche) / tabulate(niche), tolerance = 1e-6, ignore_attr = TRUE)
+  expected <- rowsum(shares, niche) / tabulate(niche)
+  expect_equal(attr(niche, "composition"), expected, tolerance = 1e-6, ignore_attr = TRUE)
   six <- find_niches(cells, 6, radius = 0.1, sample = "slide", coords = xy, threads = 1)
   expect_lt(sum((shares - attr(six, "composition")[six, ])^2), 1.02 * kmeans(shares, 6, nstart = 20)$tot.withinss)
 
   shuffle <- sample(2000)
-  moved <- transform(cells, sdimx = sdimx * 1e3 + 5e4, sdimy = sdimy * 1e3, cell_type = chartr("abcd", "zyxw", cell_type))
+  moved <- transform(cells,
+    sdimx = sdimx * 1e3 + 5e4, sdimy = sdimy * 1e3, cell_type = chartr("abcd", "zyxw", cell_type)
+  )
   again <- find_niches(moved[shuffle, ], 6, radius = 100, sample = "slide", coords = xy, threads = 2)
   expect_identical(as.integer(again), as.integer(six)[shuffle])
 })
