@@ -37,7 +37,7 @@ impl Laplace<'_> {
         let mut out = Derivatives {
             gradient: vec![0.0; n_parameters],
             information: vec![0.0; n_parameters * n_parameters],
-            scales: parameters.iter().map(|parameter| parameter.scale).collect(),
+            scales: parameters.iter().map(Parameter::local_scale).collect(),
             sensitivity: vec![0.0; n_parameters * system.size()],
             drift: vec![0.0; system.size()],
         };

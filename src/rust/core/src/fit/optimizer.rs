@@ -11,8 +11,10 @@ use crate::math::simd::{add_scaled, dot};
 const MAX_ITERATIONS: usize = 200;
 /// The longest step of a parameter, on its working scale.
 const LONGEST_STEP: f64 = 2.0;
-/// The likelihood is far from quadratic in a range.
-const LONGEST_RANGE_STEP: f64 = 1.2;
+/// A range about triples in this step. At 1 it would be infinite.
+const LONGEST_RANGE_STEP: f64 = 0.65;
+/// The share of a variance that a step leaves, unless the variance would fall further by itself.
+const DEEPEST_FALL: f64 = 0.3;
 /// Over longer steps the mean curvature says little about the present one.
 const LONGEST_SECANT: f64 = 1.0;
 /// A search that can climb no further counts as converged if it promised less than this.
@@ -151,15 +153,12 @@ impl Point {
         let path: Vec<_> = path.iter().map(|(theta, slope)| self.locate(theta, slope)).collect();
         let (position, gradient) = &path[path.len() - 1];
         let mut curvature = self.working_information(|k| match self.parameters[k].scale {
-            Scale::Length => 0.01,
+            Scale::Length { .. } => 0.01,
             _ => 1e-6,
         });
 
-        // For a variance or a range, the Newton step is about `1 - now / best`, where
-        // `ln(best / now)` is wanted.
-        let is_reciprocal =
-            |&k: &usize| matches!(self.parameters[k].scale, Scale::Variance | Scale::Length);
-        for k in (0..size).filter(is_reciprocal) {
+        // For a variance, the Newton step is about `1 - now / best`, where `ln(best / now)` is wanted.
+        for k in (0..size).filter(|&k| self.parameters[k].scale == Scale::Variance) {
             let newton = (gradient[k] / curvature[k * (size + 1)]).clamp(-8.0, 0.5);
             let factor =
                 if newton.abs() > 1e-6 { (-newton / (-newton).ln_1p()).sqrt() } else { 1.0 };
@@ -176,18 +175,26 @@ impl Point {
             }
         }
 
-        let limits: Vec<(f64, f64)> =
-            (self.parameters.iter().zip(&self.derivatives.scales).zip(position))
-                .map(|((at, scale), from)| {
-                    let longest =
-                        if *scale == Scale::Length { LONGEST_RANGE_STEP } else { f64::MAX };
-                    (
-                        (scale.to_working(at.lower) - from).max(-longest),
-                        (scale.to_working(at.upper) - from).min(longest),
-                    )
-                })
-                .map(|(down, up)| (down.max(-radius), up.min(radius)))
-                .collect();
+        let limits = |k: usize| {
+            let (at, scale) = (self.parameters[k], self.derivatives.scales[k]);
+            let step_to = |value: f64| scale.to_working(value) - position[k];
+            let (mut down, mut up) =
+                (step_to(at.lower).max(-radius), step_to(at.upper).min(radius));
+            match at.scale {
+                Scale::Length { .. } => up = up.min(LONGEST_RANGE_STEP),
+                // The ridge between a variance and a range bends, and a straight step along it
+                // would take the variance to zero.
+                Scale::Variance => {
+                    let fall = step_to(DEEPEST_FALL * at.value);
+                    if gradient[k] > fall * curvature[k * (size + 1)] {
+                        down = down.max(fall);
+                    }
+                }
+                _ => {}
+            }
+            (down, up)
+        };
+        let limits: Vec<(f64, f64)> = (0..size).map(limits).collect();
         let step = best_in_box(&curvature, gradient, &limits);
         let gain = dot(gradient, &step) - 0.5 * dot(&step, &times(&curvature, &step));
         (step, gain)

@@ -8,8 +8,9 @@ pub enum Scale {
     Positive { pivot: f64 },
     /// A variance: positive, with a pivot that follows the sampling variance of its effects.
     Variance,
-    /// A correlation range: stepped as its logarithm.
-    Length,
+    /// A correlation range: stepped as `-unit / value`, where `unit` follows the value. The
+    /// likelihood is nearly quadratic in the reciprocal, and levels off in the logarithm.
+    Length { unit: f64 },
     /// Stepped as `asinh(value)`.
     Signed,
 }
@@ -39,7 +40,7 @@ impl Parameter {
     }
 
     pub fn length(value: f64, bounds: RangeInclusive<f64>) -> Self {
-        Self::new(value, bounds, Scale::Length)
+        Self::new(value, bounds, Scale::Length { unit: value })
     }
 
     pub fn signed(value: f64, limit: f64) -> Self {
@@ -48,6 +49,14 @@ impl Parameter {
 
     pub fn at_most(self, upper: f64) -> Self {
         Self::new(self.value, self.lower..=upper, self.scale)
+    }
+
+    /// The scale for a step from the present value.
+    pub fn local_scale(&self) -> Scale {
+        match self.scale {
+            Scale::Length { .. } => Scale::Length { unit: self.value },
+            scale => scale,
+        }
     }
 
     pub fn is_interior(&self) -> bool {
@@ -59,6 +68,7 @@ impl Scale {
     pub fn to_working(self, value: f64) -> f64 {
         match self {
             Self::Signed => value.asinh(),
+            Self::Length { unit } => -unit / value,
             _ => (value + self.pivot()).ln(),
         }
     }
@@ -66,6 +76,7 @@ impl Scale {
     pub fn to_natural(self, working: f64) -> f64 {
         match self {
             Self::Signed => working.sinh(),
+            Self::Length { unit } => -unit / working,
             _ => working.exp() - self.pivot(),
         }
     }
@@ -74,6 +85,7 @@ impl Scale {
     pub fn stretch(self, value: f64) -> f64 {
         match self {
             Self::Signed => value.hypot(1.0),
+            Self::Length { unit } => value * value / unit,
             _ => value + self.pivot(),
         }
     }

@@ -18,7 +18,7 @@ use crate::vectorized;
 const JITTER: f64 = 1e-10;
 /// The nodes in a tile, and all nodes per node of the coarse net. Each tiling moves estimates by
 /// about 0.02 SE, which is as much as a change of two in the number of neighbors does.
-const TILINGS: [(usize, usize); 2] = [(500, 5), (20_000, 14)];
+const TILINGS: [(usize, usize); 3] = [(500, 5), (20_000, 14), (50_000, 80)];
 /// Rows in one parallel task.
 const ROWS_PER_TASK: usize = 2048;
 
