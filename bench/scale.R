@@ -16,10 +16,12 @@ cost <- function(code) {
   c(seconds = seconds, peak = peak)
 }
 
-# All cells are of one type and in one sample, which is the hardest case for a field.
+# All cells are of one type. One sample is the hardest case for a field.
 job_growth <- function() {
-  rows <- Map(function(n_cells, n_genes) {
-    tissue <- simulate_tissue(n_cells, n_genes, "tumor", mean_count = 0.5, marker_fraction = 0, leakage = 0)
+  rows <- Map(function(n_cells, n_samples, n_genes) {
+    tissue <- simulate_tissue(n_cells, 100, "tumor",
+      n_samples = n_samples, mean_count = 0.5, marker_fraction = 0, leakage = 0
+    )
     time_genes <- function(genes) {
       cost(smi_de(tissue$counts, tissue$cells, ~ niche + offset(log(total_counts)),
         targets = rownames(tissue$counts)[genes], spatial_model = gp_model(), verbose = FALSE
@@ -29,11 +31,12 @@ job_growth <- function() {
     all <- time_genes(seq_len(n_genes))
     per_gene <- (all[["seconds"]] - first[["seconds"]]) / (n_genes - 2)
     data.frame(
-      Cells = n_cells, Genes = n_genes, `Set-up, s` = first[["seconds"]] - 2 * per_gene, `s per gene` = per_gene,
-      `us per cell and gene` = 1e6 * per_gene / n_cells, `Peak GB` = all[["peak"]], check.names = FALSE
+      Cells = n_cells, Samples = n_samples, Genes = n_genes, `Set-up, s` = first[["seconds"]] - 2 * per_gene,
+      `s per gene` = per_gene, `us per cell and gene` = 1e6 * per_gene / n_cells, `Peak GB` = all[["peak"]],
+      check.names = FALSE
     )
-  }, c(1e4, 1e5, 1e6), c(100, 22, 8))
-  print_table(do.call(rbind, rows), "The GP on one sample")
+  }, n_cells = c(1e4, 1e5, 1e6, 1e6), n_samples = c(1, 1, 10, 1), n_genes = c(100, 42, 18, 18))
+  print_table(do.call(rbind, rows), "The GP as the cells grow")
 }
 
 # Each entry is a function of a tissue, whose `cells` are all modeled unless the function chooses.
