@@ -16,11 +16,11 @@ cost <- function(code) {
   c(seconds = seconds, peak = peak)
 }
 
-# All cells are of one type. One sample is the hardest case for a field.
+# All cells are of one type. The hardest case is one sample, with a field that reaches far: the last row.
 job_growth <- function() {
-  rows <- Map(function(n_cells, n_samples, n_genes) {
+  rows <- Map(function(n_cells, n_samples, field_range, n_genes) {
     tissue <- simulate_tissue(n_cells, 100, "tumor",
-      n_samples = n_samples, mean_count = 0.5, marker_fraction = 0, leakage = 0
+      n_samples = n_samples, field_range = field_range, mean_count = 0.5, marker_fraction = 0, leakage = 0
     )
     time_genes <- function(genes) {
       cost(smi_de(tissue$counts, tissue$cells, ~ niche + offset(log(total_counts)),
@@ -31,11 +31,11 @@ job_growth <- function() {
     all <- time_genes(seq_len(n_genes))
     per_gene <- (all[["seconds"]] - first[["seconds"]]) / (n_genes - 2)
     data.frame(
-      Cells = n_cells, Samples = n_samples, Genes = n_genes, `Set-up, s` = first[["seconds"]] - 2 * per_gene,
-      `s per gene` = per_gene, `us per cell and gene` = 1e6 * per_gene / n_cells, `Peak GB` = all[["peak"]],
-      check.names = FALSE
+      Cells = n_cells, Samples = n_samples, `Range, mm` = field_range, Genes = n_genes,
+      `Set-up, s` = first[["seconds"]] - 2 * per_gene, `s per gene` = per_gene,
+      `us per cell and gene` = 1e6 * per_gene / n_cells, `Peak GB` = all[["peak"]], check.names = FALSE
     )
-  }, n_cells = c(1e4, 1e5, 1e6, 1e6), n_samples = c(1, 1, 10, 1), n_genes = c(100, 42, 18, 18))
+  }, c(1e4, 1e5, 1e6, 1e6, 1e6), c(1, 1, 10, 1, 1), c(0.15, 0.15, 0.15, 0.15, 1.5), c(100, 42, 18, 18, 18))
   print_table(do.call(rbind, rows), "The GP as the cells grow")
 }
 
