@@ -42,6 +42,20 @@ test_that("standard errors allow for the leak's shape having been fitted", {
   expect_gt(mean(ours$se / known_shape[2, ]), 1.01)
 })
 
+test_that("a leak that fades out between two knots leaves the test near its nominal spread", {
+  withr::local_seed(7)
+  cells <- data.frame(cell_ID = 1:2500, x = runif(2500, 0, 100), y = runif(2500, 0, 100), total = 100)
+  cells$cell_type <- sample(c("own", "dim", "bright"), 2500, TRUE, c(0.5, 0.45, 0.05))
+  cells$niche <- distance_to(cells, "bright") < 3
+  to_bright <- as.matrix(dist(cells[c("x", "y")]))[, cells$cell_type == "bright"]
+  leak <- 12 * rowSums(pmax(1 - to_bright / 2.35, 0)) * (cells$cell_type == "own")
+  counts <- t(replicate(200, rpois(2500, c(own = 2, dim = 0.5, bright = 40)[cells$cell_type] + leak)))
+  dimnames(counts) <- list(1:200, cells$cell_ID)
+  z <- as.data.frame(leaky_fit(list(counts = counts, cells = cells)))$statistic
+  # A reach that is rounded to a knot gives 1.5.
+  expect_lt(sqrt(mean(z^2)), 1.3)
+})
+
 test_that("without a leak, a niche near bright cells gets an unbiased test", {
   z <- as.data.frame(leaky_fit(leaky_tissue(reach = 0, n_genes = 150)))$statistic
   expect_lt(abs(mean(z)), 3 / sqrt(150))

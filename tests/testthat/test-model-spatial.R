@@ -86,6 +86,14 @@ test_that("the shortcuts change estimates by less than 0.1 SE", {
   expect_same_effect(niche_effect(quick), niche_effect(full), gap = 0.1, ratio = 0.02)
 })
 
+test_that("a range far beyond the first guess is found in a few steps", {
+  tissue <- simulate_tissue(17000, 8, "tumor", mean_count = 1, marker_fraction = 0, leakage = 0, field_range = 1.5)
+  cells <- transform(tissue$cells, slide = "a", total = size_factor)
+  fit <- fit_field(tissue$counts, cells, "GP_Matern")
+  expect_gt(stats::median(fit$engine$field_range), 0.5)
+  expect_lt(mean(fit$engine$iterations), 6)
+})
+
 # The posterior of the niche effect and of the field's SD, summed over a grid of the log SD and a second parameter.
 posterior_by_grid <- function(counts, cells, fit, second, unit_prior, log_prior) {
   grid <- expand.grid(log_sd = seq(-1.4, 1.4, by = 0.14), second = second)

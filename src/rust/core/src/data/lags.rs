@@ -179,6 +179,12 @@ fn cumulate(ramps: &mut Ramps) {
     }
 }
 
+/// The lags that are like `lag`, but end one knot sooner or later.
+pub fn adjacent_lags(lag: usize) -> impl Iterator<Item = usize> {
+    let both = lag.checked_sub(N_FORMS).into_iter().chain([lag + N_FORMS]);
+    both.filter(move |other| other / N_SUMS == lag / N_SUMS)
+}
+
 fn slope(ramps: &Ramps, last: usize, form: usize) -> f64 {
     ramps[..=last].iter().map(|forms| forms[form]).sum()
 }

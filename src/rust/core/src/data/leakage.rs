@@ -17,7 +17,7 @@
 //! then comes from which cells are next to which, and from single bright ones.
 
 use super::counts::{GeneRow, SparseColumns};
-use super::lags::{LagSums, Lags, N_LAGS};
+use super::lags::{LagSums, Lags, N_LAGS, adjacent_lags};
 use crate::linalg::dense::DenseCholesky;
 use crate::math::simd::{add_scaled, dot, exp, fill, ln, ln_1p, sum, sum_by};
 use crate::vectorized;
@@ -74,6 +74,13 @@ pub struct LeakageWorkspace {
     /// One over the square root of the mean, and the Pearson residuals.
     root: Vec<f64>,
     residuals: Vec<f64>,
+}
+
+impl LeakageWorkspace {
+    fn choose(&mut self, lag: usize, exposure: &[f64]) {
+        self.chosen.extend(self.sums.lag(lag, exposure));
+        self.amounts.push(0.0);
+    }
 }
 
 #[derive(Default)]
@@ -220,11 +227,12 @@ impl<'a> Leakage<'a> {
         self.maximize(rate, work);
         for _ in 0..MAX_ENTRIES {
             let Some((lag, score)) = self.missing_lag(work) else { return };
-            work.chosen.extend(work.sums.lag(lag, &self.exposure));
-            work.amounts.push(0.0);
+            work.choose(lag, &self.exposure);
             if score <= ENTRY_SCORE {
                 return;
             }
+            // The true reach lies between knots, and to round it to one would move `b` by about an SE.
+            adjacent_lags(lag).for_each(|adjacent| work.choose(adjacent, &self.exposure));
             self.maximize(rate, work);
         }
     }
