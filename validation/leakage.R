@@ -5,7 +5,7 @@
 source("bench/common.R")
 library(smiDE)
 
-n_genes <- as.integer(Sys.getenv("GENES", 400))
+n_genes <- as.integer(Sys.getenv("GENES", 1000))
 cells <- subset(read_shared("cosmx_colon")$cells, total_counts > 0)
 cells$near <- smiDE:::distance_to_targets(cbind(cells$x, cells$y), rep(1, nrow(cells)), cells$cell_type == "mast")
 set.seed(1)
