@@ -19,7 +19,7 @@ ctsv_tissue <- function(x, coords, sample, assay, call) {
     )
   }
   has_values <- length(sample) > 1
-  tissue <- read_tissue(x, metadata, coords, if (has_values) FALSE else sample, assay, call = call)
+  tissue <- resolve_study(x, metadata, coords, if (has_values) FALSE else sample, assay, call = call)
   if (has_values) {
     table <- data.frame(sample = spot_values(sample, tissue, "sample", call))
     tissue$sample <- cell_samples(table, "sample", tissue$coords, named = TRUE, "sample", call)

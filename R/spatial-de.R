@@ -103,7 +103,7 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   field <- choose_field(spatial, call)
   runner <- block_runner(threads, BPPARAM, checkpoint, verbose, call)
 
-  source <- read_tissue(x, metadata, coords, sample, assay, raw = settings$family != "gaussian", call = call)
+  source <- resolve_study(x, metadata, coords, sample, assay, settings$family != "gaussian", call = call)
   genes <- tissue_targets(source, targets, call)
   tissue <- typed_tissue(source, cell_type, library_size, radius, runner$threads, call)
   plan <- plan_models(formula, field, source, tissue, settings, call)

@@ -1,7 +1,7 @@
 test_that("a SpatialExperiment gives its counts, coordinates and samples", {
   tissue <- small_tissue(2)
   assays <- list(logcounts = log1p(tissue$counts), counts = as.matrix(tissue$counts))
-  read <- read_tissue(as_spatial_experiment(tissue, assays, sample_id = tissue$cells$batch))
+  read <- resolve_study(as_spatial_experiment(tissue, assays, sample_id = tissue$cells$batch))
   expect_same_tissue(read, tissue)
   expect_identical(as.character(read$sample), tissue$cells$batch)
   expect_identical(read$assay, "counts")
@@ -26,9 +26,9 @@ test_that("repeated barcodes and unnamed assays are read", {
   tissue <- small_tissue(2)
   colnames(tissue$counts) <- rep(colnames(tissue$counts)[1:60], 2)
   object <- as_spatial_experiment(tissue, list(log1p(tissue$counts), tissue$counts), sample_id = tissue$cells$batch)
-  expect_message(read <- read_tissue(object), "no assay named")
+  expect_message(read <- resolve_study(object), "no assay named")
   expect_equal(read$counts@x, tissue$counts@x)
-  expect_error(read_tissue(object, assay = "count"), "\"count\", which is not", class = "smide_error_assay")
+  expect_error(resolve_study(object, assay = "count"), "\"count\", which is not", class = "smide_error_assay")
 })
 
 test_that("a SingleCellExperiment takes coordinates from its columns, and more columns from `metadata`", {
@@ -38,7 +38,7 @@ test_that("a SingleCellExperiment takes coordinates from its columns, and more c
   object <- SingleCellExperiment::SingleCellExperiment(assays, colData = as.list(tissue$cells[c("x", "y")]))
   colnames(object) <- tissue$cells$cell_ID
   extra <- data.frame(`my niche` = 60:1, row.names = rev(colnames(object)), check.names = FALSE)
-  read <- read_tissue(object, extra)
+  read <- resolve_study(object, extra)
   expect_s4_class(read$counts, "DelayedMatrix")
   read$counts <- methods::as(read$counts, "dgCMatrix")
   expect_same_tissue(read, tissue)
@@ -48,9 +48,9 @@ test_that("a SingleCellExperiment takes coordinates from its columns, and more c
 test_that("objects as their authors saved them are read, or refused for the real cause", {
   skip_if_not_installed("SpatialExperiment")
   open <- function(name) get(load(shared_file("data", "objects", name)))
-  expect_identical(dim(read_tissue(open("spe_data_frame_assay.rda"))$counts), c(50L, 2661L))
+  expect_identical(dim(resolve_study(open("spe_data_frame_assay.rda"))$counts), c(50L, 2661L))
   normalized <- open("spe_normalised_only.rda")
-  expect_error(read_tissue(normalized), "no raw counts.*volnorm", class = "smide_error_counts")
-  expect_message(expect_identical(read_tissue(normalized, raw = FALSE)$assay, "volnorm"))
+  expect_error(resolve_study(normalized), "no raw counts.*volnorm", class = "smide_error_counts")
+  expect_message(expect_identical(resolve_study(normalized, raw = FALSE)$assay, "volnorm"))
   expect_identical(dim(read_cells(normalized)$coords), c(6509L, 2L))
 })

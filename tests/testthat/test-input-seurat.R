@@ -1,8 +1,8 @@
 test_that("coordinates may be in the metadata alone", {
   tissue <- small_tissue()
-  expect_same_tissue(read_tissue(as_seurat(tissue, c("x", "y"))), tissue)
-  expect_error(read_tissue(as_seurat(tissue)), "Found no coordinates", class = "smide_error_coordinates")
-  read <- read_tissue(get(load(shared_file("data", "objects", "seurat4_no_images.rda"))))
+  expect_same_tissue(resolve_study(as_seurat(tissue, c("x", "y"))), tissue)
+  expect_error(resolve_study(as_seurat(tissue)), "Found no coordinates", class = "smide_error_coordinates")
+  read <- resolve_study(get(load(shared_file("data", "objects", "seurat4_no_images.rda"))))
   expect_identical(dim(read$counts), c(960L, 2814L))
 })
 
@@ -12,7 +12,7 @@ test_that("each field of view is a sample, and a crop belongs to its slide", {
     zoom = as_fov(tissue$cells[70:80, ], "zoom"), s1 = as_fov(tissue$cells[60:1, ], "a", nsides = 6L, radius = 0.3),
     s2 = as_fov(tissue$cells[61:120, ], "b")
   )
-  read <- read_tissue(object)
+  read <- resolve_study(object)
   expect_same_tissue(read, tissue)
   expect_identical(as.character(read$sample), tissue$cells$batch)
 })
@@ -20,7 +20,7 @@ test_that("each field of view is a sample, and a crop belongs to its slide", {
 test_that("cells outside every image are left out", {
   tissue <- small_tissue()
   object <- with_images(as_seurat(tissue), fov = as_fov(tissue$cells[11:60, ], "a"))
-  expect_message(read <- read_tissue(object), "10 cells with no position")
+  expect_message(read <- resolve_study(object), "10 cells with no position")
   expect_identical(read$rows, 11:60)
   expect_equal(read$counts, tissue$counts[, 11:60])
 })
@@ -32,7 +32,7 @@ test_that("outlines give their centers", {
     x = x + c(-0.2, 0.2, 0.2, -0.2), y = y + c(-0.2, -0.2, 0.2, 0.2), cell = cell_ID
   ))
   fov <- SeuratObject::CreateFOV(SeuratObject::CreateSegmentation(corners), assay = "RNA", key = "a_")
-  expect_same_tissue(read_tissue(with_images(object, fov = fov)), tissue)
+  expect_same_tissue(resolve_study(with_images(object, fov = fov)), tissue)
 })
 
 test_that("Visium images give full-resolution positions, with columns as x", {
@@ -48,7 +48,7 @@ test_that("Visium images give full-resolution positions, with columns as x", {
     images <- c(images, do.call(methods::new, c("VisiumV2", shared, list(boundaries = boundaries))))
   }
   for (image in images) {
-    expect_same_tissue(read_tissue(with_images(as_seurat(tissue), slice = image)), tissue)
+    expect_same_tissue(resolve_study(with_images(as_seurat(tissue), slice = image)), tissue)
   }
 })
 
@@ -65,17 +65,17 @@ test_that("raw counts are preferred to SCT, which serves when it is alone", {
   object <- as_seurat(tissue, c("x", "y"))
   object[["SCT"]] <- suppressWarnings(Seurat::CreateSCTAssayObject(counts = tissue$counts[1:8, ] * 2))
   SeuratObject::DefaultAssay(object) <- "SCT"
-  expect_message(expect_same_tissue(read_tissue(object), tissue), "raw counts of assay \"RNA\"")
+  expect_message(expect_same_tissue(resolve_study(object), tissue), "raw counts of assay \"RNA\"")
   object[["RNA"]] <- NULL
-  expect_message(expect_equal(read_tissue(object)$counts, tissue$counts[1:8, ] * 2), "corrected counts")
+  expect_message(expect_equal(resolve_study(object)$counts, tissue$counts[1:8, ] * 2), "corrected counts")
 })
 
 test_that("an assay without counts is refused unless any values will do", {
   tissue <- small_tissue()
   object <- as_seurat(tissue, c("x", "y"))
   suppressWarnings(object[["scaled"]] <- SeuratObject::CreateAssayObject(data = log1p(tissue$counts)))
-  expect_error(read_tissue(object, assay = "scaled"), "no raw counts", class = "smide_error_counts")
-  expect_equal(read_tissue(object, assay = "scaled", raw = FALSE)$counts, log1p(tissue$counts))
+  expect_error(resolve_study(object, assay = "scaled"), "no raw counts", class = "smide_error_counts")
+  expect_equal(resolve_study(object, assay = "scaled", raw = FALSE)$counts, log1p(tissue$counts))
 })
 
 test_that("split layers are joined in the object's order", {
@@ -83,5 +83,5 @@ test_that("split layers are joined in the object's order", {
   tissue <- small_tissue()
   object <- as_seurat(tissue, c("x", "y"))
   object[["RNA"]] <- split(object[["RNA"]], f = rep(c("b", "a"), 30))
-  expect_same_tissue(read_tissue(object), tissue)
+  expect_same_tissue(resolve_study(object), tissue)
 })

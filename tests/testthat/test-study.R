@@ -6,27 +6,27 @@ test_that("metadata is matched to the matrix, whatever its order, class or place
     stats::setNames(shuffled, c("barcode", "x", "y", "batch"))
   )
   for (table in tables) {
-    read <- read_tissue(tissue$counts, table)
+    read <- resolve_study(tissue$counts, table)
     expect_same_tissue(read, tissue)
     expect_identical(class(read$table), "data.frame")
     expect_identical(shuffled$cell_ID[read$rows], read$ids)
   }
-  expect_same_tissue(read_tissue(t(as.matrix(tissue$counts)), shuffled), tissue)
+  expect_same_tissue(resolve_study(t(as.matrix(tissue$counts)), shuffled), tissue)
 })
 
 test_that("numbers serve as ids, and row numbers do not", {
   tissue <- small_tissue()
-  expect_error(read_tissue(tissue$counts, tissue$cells[60:1, -1]), "does not say which cell", class = "smide_error")
+  expect_error(resolve_study(tissue$counts, tissue$cells[60:1, -1]), "does not say which cell", class = "smide_error")
   colnames(tissue$counts) <- tissue$cells$cell_ID <- 99971:100030 + 0
-  expect_identical(read_tissue(tissue$counts, tissue$cells[60:1, ])$rows, 60:1)
+  expect_identical(resolve_study(tissue$counts, tissue$cells[60:1, ])$rows, 60:1)
 })
 
 test_that("cells on only one side are left out, with a message", {
   tissue <- small_tissue()
-  expect_message(read <- read_tissue(tissue$counts, tissue$cells[-(1:5), ]), "5 columns")
+  expect_message(read <- resolve_study(tissue$counts, tissue$cells[-(1:5), ]), "5 columns")
   expect_equal(read$counts, tissue$counts[, -(1:5)])
   expect_identical(read$columns, 6:60)
-  expect_message(read <- read_tissue(tissue$counts[, -2], tissue$cells), "1 cell that is not")
+  expect_message(read <- resolve_study(tissue$counts[, -2], tissue$cells), "1 cell that is not")
   expect_identical(read$rows, c(1L, 3:60))
 })
 
@@ -35,7 +35,7 @@ test_that("control probes count toward neither the library size nor the default 
   expect_false(any(is_control_probe(c("NEGR1", "BLNK", "blanks", "Negr1"))))
   tissue <- small_tissue()
   rownames(tissue$counts)[1:6] <- controls
-  read <- read_tissue(tissue$counts, tissue$cells)
+  read <- resolve_study(tissue$counts, tissue$cells)
   expect_equal(read$library_size, unname(Matrix::colSums(tissue$counts[7:12, ])))
   expect_message(expect_identical(tissue_targets(read, NULL), 7:12), "6 control probes")
   expect_identical(tissue_targets(read, c("G8", "NegPrb3", "G8")), c(8L, 1L))
@@ -44,9 +44,9 @@ test_that("control probes count toward neither the library size nor the default 
 
 test_that("normalized values are refused unless any values will do", {
   tissue <- small_tissue()
-  expect_error(read_tissue(log1p(tissue$counts), tissue$cells), "raw counts", class = "smide_error_counts")
-  expect_equal(read_tissue(log1p(tissue$counts), tissue$cells, raw = FALSE)$counts, log1p(tissue$counts))
-  expect_error(read_tissue(tissue$counts), "needs `metadata`", class = "smide_error")
+  expect_error(resolve_study(log1p(tissue$counts), tissue$cells), "raw counts", class = "smide_error_counts")
+  expect_equal(resolve_study(log1p(tissue$counts), tissue$cells, raw = FALSE)$counts, log1p(tissue$counts))
+  expect_error(resolve_study(tissue$counts), "needs `metadata`", class = "smide_error")
 })
 
 test_that("a data frame alone gives cells in its own order", {
