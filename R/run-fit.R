@@ -1,14 +1,5 @@
 # The second step: a model fitted to genes.
 
-failure_reasons <- c(
-  no_counts = "no counts in the modeled cells",
-  no_variation = "the same value in every modeled cell",
-  not_converged = "the fit did not converge",
-  singular = "the predictors cannot be told apart for this gene",
-  undefined_covariate = "a transform of a neighbor variable is not finite in every cell",
-  internal_error = "an internal error"
-)
-
 # `columns` gives the column of the dgCMatrix `counts` for each modeled cell (each of `model$rows`),
 # and `genes` the rows to fit. Returns plain data: `model`, `targets`, the `engine`'s matrices, and
 # `at_grid` and `numbers` for the columns that change with the gene.
