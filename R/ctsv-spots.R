@@ -55,8 +55,8 @@ coordinate_table <- function(x, coords, call) {
 }
 
 # Everything that the model needs to know about each spot, and a `status` that says whether it can be used.
-ctsv_spots <- function(tissue, proportions, covariates, size_factors, call) {
-  spots <- c(tissue[c("ids", "coords", "sample")], spot_composition(proportions, tissue, call))
+ctsv_spots <- function(tissue, proportions, covariates, size_factors, call, x = NULL) {
+  spots <- c(tissue[c("ids", "coords", "sample")], read_proportions(proportions, tissue, x, call))
   spots$covariates <- spot_covariates(covariates, tissue, call)
   sizes <- spot_sizes(size_factors, tissue, call)
 
@@ -160,74 +160,4 @@ covariate_columns <- function(values, name, call) {
     )
   }
   1 * outer(as.integer(labels), seq_len(nlevels(labels))[-1], "==")
-}
-
-# One value per spot, from the name of a column or from a vector.
-spot_values <- function(values, tissue, arg, call) {
-  if (rlang::is_string(values)) {
-    return(cell_column(tissue$table, values, arg, call))
-  }
-  if (!is.atomic(values) || NCOL(values) > 1) {
-    abort_smide("{.arg {arg}} must be a column name or a vector, not {describe_value(values)}.", "argument",
-      call = call
-    )
-  }
-  unname(values[spot_rows(names(values) %||% rownames(values), length(values), tissue, arg, call)])
-}
-
-# A matrix or data frame as a data frame with a row per spot, without its column of ids.
-spot_table <- function(table, tissue, arg, call) {
-  if (is.data.frame(table) || is_bioconductor_table(table)) {
-    table <- plain_table(table, arg, call)
-    found <- table_ids(table, tissue$ids, call)
-  } else {
-    found <- list(ids = rownames(table))
-    table <- as.data.frame(`rownames<-`(as.matrix(table), NULL))
-  }
-  rows <- spot_rows(found$ids, nrow(table), tissue, arg, call)
-  kept <- !names(table) %in% found$column
-  stats::setNames(table[rows, kept, drop = FALSE], names(table)[kept])
-}
-
-# For each spot, its position among `n` values with the given `names`, or NA. Unnamed values follow the order of `x`.
-spot_rows <- function(names, n, tissue, arg, call) {
-  if (is.null(names)) {
-    if (n != tissue$n_columns) {
-      abort_unnamed(arg, n, tissue$n_columns, call)
-    }
-    if (is.unsorted(tissue$rows)) {
-      inform_smide("{.arg {arg}} names no spots, so it follows the order of {.arg x}, not of {.arg coords}.", "ids")
-    }
-    return(tissue$columns)
-  }
-  # Barcodes that repeat between samples can only be matched by their order.
-  if (anyDuplicated(names) && (n != tissue$n_columns || !identical(make.unique(names)[tissue$columns], tissue$ids))) {
-    abort_smide("{.arg {arg}} names the spot {.val {names[anyDuplicated(names)]}} more than once.", "duplicates",
-      call = call
-    )
-  }
-  rows <- match_ids(tissue$ids, make.unique(names))
-  if (all(is.na(rows))) {
-    abort_smide(
-      c(
-        "No spot of {.arg {arg}} matches a spot of {.arg x}.",
-        x = "{.arg {arg}} has {.val {utils::head(names, 3)}}; {.arg x} has {.val {utils::head(tissue$ids, 3)}}.",
-        i = "Give both the same spot names."
-      ),
-      "ids",
-      call = call
-    )
-  }
-  rows
-}
-
-abort_unnamed <- function(arg, n, n_spots, call) {
-  abort_smide(
-    c(
-      "{.arg {arg}} describes {n} spot{?s} but {.arg x} has {n_spots}, and there are no names to match them by.",
-      i = "Name the spots in {.arg {arg}} as they are named in {.arg x}."
-    ),
-    "ids",
-    call = call
-  )
 }

@@ -90,7 +90,7 @@ ctsv <- function(x, proportions, coords = NULL, covariates = NULL, size_factors 
 
   tissue <- ctsv_tissue(x, coords, sample, assay, call)
   genes <- tissue_targets(tissue, targets, call)
-  spots <- ctsv_spots(tissue, proportions, covariates, size_factors, call)
+  spots <- ctsv_spots(tissue, proportions, covariates, size_factors, call, x)
   run_ctsv(tissue$counts, genes, spots, patterns, adjust_mixing, runner = runner, call = call)
 }
 
