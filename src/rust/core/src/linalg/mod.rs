@@ -1,6 +1,11 @@
 //! Factorizations and solves.
 
+mod cholesky;
 pub mod dense;
+mod fronts;
 pub mod log_determinant;
 pub mod selected_inverse;
 pub mod sparse;
+#[cfg(test)]
+mod tests;
+mod tile;

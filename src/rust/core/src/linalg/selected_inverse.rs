@@ -1,210 +1,192 @@
-//! The entries of `A^-1` on the pattern of `A`, by Takahashi's recursion over supernodes.
+//! The entries of `A^-1` on the pattern of `A`, by Takahashi's recursion over fronts.
 //!
-//! For a supernode with columns `J` and rows `I` below them, let `Y = L_IJ L_JJ^-1`. Then
-//! `S_IJ = -S_II Y` and `S_JJ = (L_JJ L_JJ')^-1 - Y' S_IJ`. `S_II` is part of the parent's *front*,
-//! the dense inverse over the parent's own `J` and `I`, so the tree is walked from the root down.
+//! For a column of tiles `J` with rows `I` below it, let `Y = L_IJ L_JJ^-1`. Then `S_JI = -Y' S_II`
+//! and `S_JJ = (L_JJ L_JJ')^-1 - Y' S_IJ`. `S_II` is part of the parent's front, so the tree is
+//! walked from the root down. Here a front holds the transpose of each tile of its lower triangle.
 
-use faer::linalg::matmul::matmul;
-use faer::linalg::triangular_inverse::invert_lower_triangular;
-use faer::reborrow::*;
-use faer::{Accum, MatMut, MatRef, Par};
+use std::ops::Range;
 
-use super::sparse::{Pattern, SparseCholesky, Supernode};
+use pulp::{Simd, WithSimd};
+use rayon::prelude::*;
 
-struct Visit {
-    supernode: usize,
-    /// Which buffer holds its front, and which holds its parent's.
-    buffer: usize,
-    parent_buffer: usize,
-    parent_size: usize,
-    /// Where its rows `I` lie in the parent's front.
-    rows_in_parent: Vec<u32>,
-}
+use super::cholesky::SparseCholesky;
+use super::fronts::{Front, cut_out};
+use super::sparse::Pattern;
+use super::tile::{AREA, PLAIN, SIDE, SUBTRACT, TRANSPOSED, Tile, Tiles, ZERO};
+use super::tile::{product, products, triangle};
 
-/// The order of the walk, which depends on the pattern alone.
-pub struct InversePlan {
-    visits: Vec<Visit>,
-    n_buffers: usize,
-    /// For each entry of the pattern, its row within the front of its column's supernode.
-    front_rows: Vec<u32>,
-}
-
-impl Supernode<'_> {
-    fn front_row(&self, row: u32) -> u32 {
-        let own = row - self.start as u32;
-        if (own as usize) < self.width {
-            return own;
-        }
-        let below = self.below.binary_search(&row).expect("a front holds its children's rows");
-        (self.width + below) as u32
-    }
-}
+/// A copy of the pattern, for callers that do not yet pass the pattern itself.
+pub struct InversePlan(Pattern);
 
 impl InversePlan {
     pub fn new(pattern: &Pattern) -> Self {
-        let n_supernodes = pattern.n_supernodes();
-        let mut owner = Vec::with_capacity(pattern.size());
-        let mut front_rows = Vec::with_capacity(pattern.n_entries());
-        for index in 0..n_supernodes {
-            let node = pattern.supernode(index);
-            for column in node.start..node.start + node.width {
-                owner.push(index);
-                let rows = pattern.lower.row_idx_of_col_raw(column);
-                front_rows.extend(rows.iter().map(|&row| node.front_row(row)));
-            }
-        }
-        let parent_of = |index| pattern.supernode(index).below.first().map(|&r| owner[r as usize]);
-        let mut children = vec![Vec::new(); n_supernodes];
-        let mut subtree = vec![1; n_supernodes];
-        let mut pending = Vec::new();
-        for index in 0..n_supernodes {
-            match parent_of(index) {
-                Some(parent) => {
-                    children[parent].push(index);
-                    subtree[parent] += subtree[index];
-                }
-                None => pending.push(index),
-            }
-        }
+        Self(pattern.clone())
+    }
+}
 
-        // A front is freed after its last child. With the largest subtree last, few are ever held.
-        let mut plan = Self { visits: Vec::new(), n_buffers: 0, front_rows };
-        let (mut buffer_of, mut free) = (vec![0; n_supernodes], Vec::new());
-        while let Some(supernode) = pending.pop() {
-            let buffer = free.pop().unwrap_or(plan.n_buffers);
-            plan.n_buffers = plan.n_buffers.max(buffer + 1);
-            buffer_of[supernode] = buffer;
-            let parent = parent_of(supernode).unwrap_or(supernode);
-            let above = pattern.supernode(parent);
-            let rows = pattern.supernode(supernode).below;
-            plan.visits.push(Visit {
-                supernode,
-                buffer,
-                parent_buffer: buffer_of[parent],
-                parent_size: above.width + above.below.len(),
-                rows_in_parent: rows.iter().map(|&row| above.front_row(row)).collect(),
-            });
-            if children[parent].first() == Some(&supernode) {
-                free.push(buffer_of[parent]);
-            }
-            if children[supernode].is_empty() {
-                free.push(buffer);
-            }
-            children[supernode].sort_by_key(|&child| std::cmp::Reverse(subtree[child]));
-            pending.extend(&children[supernode]);
-        }
-        plan
+impl std::ops::Deref for InversePlan {
+    type Target = Pattern;
+
+    fn deref(&self) -> &Pattern {
+        &self.0
     }
 }
 
 pub struct SelectedInverse<'a> {
-    plan: &'a InversePlan,
+    pattern: &'a Pattern,
     /// The inverse at each position of the pattern.
     pub values: Vec<f64>,
-    fronts: Vec<Vec<f64>>,
-    scratch: Vec<f64>,
-}
-
-fn at_least(buffer: &mut Vec<f64>, len: usize) -> &mut [f64] {
-    if buffer.len() < len {
-        buffer.resize(len, 0.0);
-    }
-    &mut buffer[..len]
+    spare: Vec<Tiles>,
 }
 
 impl<'a> SelectedInverse<'a> {
-    pub fn new(plan: &'a InversePlan) -> Self {
-        let values = vec![0.0; plan.front_rows.len()];
-        Self { plan, values, fronts: vec![Vec::new(); plan.n_buffers], scratch: Vec::new() }
+    pub fn new(pattern: &'a Pattern) -> Self {
+        Self { pattern, values: vec![0.0; pattern.n_entries()], spare: Vec::new() }
     }
 
     pub fn compute(&mut self, cholesky: &SparseCholesky) {
-        let pattern = cholesky.pattern;
-        for visit in &self.plan.visits {
-            let node = pattern.supernode(visit.supernode);
-            let (width, size) = (node.width, node.width + node.below.len());
-            let mut buffer = std::mem::take(&mut self.fronts[visit.buffer]);
-            let front = at_least(&mut buffer, size * size);
+        let (pattern, fronts) = (self.pattern, &self.pattern.plan.fronts);
+        let tasks = pattern.plan.shared_tasks();
+        let roots = pulp::Arch::new().dispatch(Descent {
+            cholesky,
+            fronts: 0..fronts.len(),
+            root: None,
+            tasks,
+            values: &mut self.values,
+            spare: &mut self.spare,
+        });
+        let spans = tasks.iter().map(|task| {
+            pattern.positions(&fronts[task.start]).start
+                ..pattern.positions(&fronts[task.end - 1]).end
+        });
+        let parts = tasks.par_iter().zip(cut_out(&mut self.values, spans));
+        parts.zip(roots.into_par_iter().rev()).for_each_init(
+            Vec::new,
+            |spare, ((task, values), root)| {
+                let (fronts, root) = (task.clone(), Some(root));
+                pulp::Arch::new().dispatch(Descent {
+                    cholesky,
+                    fronts,
+                    root,
+                    tasks: &[],
+                    values,
+                    spare,
+                });
+            },
+        );
+    }
+}
 
-            let columns = front.chunks_exact_mut(size).skip(width);
-            for (column, &source) in columns.zip(&visit.rows_in_parent) {
-                let parent = &self.fronts[visit.parent_buffer];
-                let source = &parent[source as usize * visit.parent_size..][..visit.parent_size];
-                for (value, &row) in column[width..].iter_mut().zip(&visit.rows_in_parent) {
-                    *value = source[row as usize];
+/// A walk down whole subtrees. It leaves out the `tasks`, and returns their roots, last first.
+struct Descent<'a> {
+    cholesky: &'a SparseCholesky<'a>,
+    fronts: Range<usize>,
+    /// The last front, with its `S_II` in place.
+    root: Option<Tiles>,
+    tasks: &'a [Range<usize>],
+    /// From the first front's first position.
+    values: &'a mut [f64],
+    spare: &'a mut Vec<Tiles>,
+}
+
+impl WithSimd for Descent<'_> {
+    type Output = Vec<Tiles>;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, simd: S) -> Vec<Tiles> {
+        let pattern = self.cholesky.pattern;
+        let (mut open, mut roots) = (Vec::<Tiles>::new(), Vec::new());
+        let mut regression = self.spare.pop().unwrap_or_default();
+        while let Some(index) = self.fronts.next_back() {
+            let front = &pattern.plan.fronts[index];
+            let mut tiles = self.root.take().unwrap_or_else(|| {
+                let mut tiles = self.spare.pop().unwrap_or_default();
+                tiles.reserve(triangle(front.height()));
+                if let (Some(_), Some(parent)) = (front.parent, open.last()) {
+                    gather(front, &pattern.plan.in_parent[front.below.clone()], parent, &mut tiles);
+                }
+                if front.is_first_child {
+                    self.spare.extend(open.pop());
+                }
+                tiles
+            });
+            if let Some((task, earlier)) = self.tasks.split_last()
+                && task.end == index + 1
+            {
+                (self.tasks, self.fronts.end) = (earlier, task.start);
+                roots.push(tiles);
+                continue;
+            }
+            regression.reserve(front.height());
+            let factor = &self.cholesky.factor[front.factor.clone()];
+            complete(simd, front, factor, &mut tiles, &mut regression);
+
+            let (span, inverse) = (pattern.positions(front), tiles.as_flattened().as_flattened());
+            let first = pattern.positions(&pattern.plan.fronts[self.fronts.start]).start;
+            for (value, &place) in
+                self.values[span.start - first..].iter_mut().zip(&pattern.places[span])
+            {
+                let (tile, within) = (place as usize / AREA, place as usize % AREA);
+                *value = inverse[tile * AREA + within % SIDE * SIDE + within / SIDE];
+            }
+            if front.has_children { open.push(tiles) } else { self.spare.push(tiles) }
+        }
+        self.spare.push(regression);
+        roots
+    }
+}
+
+/// Copies `S_II` from the `rows` of the parent's front.
+#[inline(never)]
+fn gather(front: &Front, rows: &[u32], parent: &[Tile], tiles: &mut [Tile]) {
+    let (parent, own) = (parent.as_flattened().as_flattened(), front.own_tiles());
+    let blocks = rows.as_chunks::<SIDE>().0;
+    let column_part = |j: u32| j as usize / SIDE * AREA + j as usize % SIDE;
+    for (i, rows) in blocks.iter().enumerate() {
+        let starts = rows.map(|i| triangle(i as usize / SIDE) * AREA + i as usize % SIDE * SIDE);
+        let (diagonal, left) =
+            tiles[triangle(own + i) + own..][..=i].split_last_mut().expect("i + 1 tiles");
+        for (tile, columns) in left.iter_mut().zip(blocks) {
+            let offsets = columns.map(column_part);
+            for (row, start) in tile.iter_mut().zip(starts) {
+                for (value, offset) in row.iter_mut().zip(offsets) {
+                    *value = parent[start + offset];
                 }
             }
-            let block = MatRef::from_column_major_slice(&cholesky.factor[node.block], size, width);
-            complete_front(front, block, at_least(&mut self.scratch, size * width));
-
-            for (j, column) in front.chunks_exact(size).take(width).enumerate() {
-                let span = pattern.lower.col_range(node.start + j);
-                let rows = &self.plan.front_rows[span.clone()];
-                for (value, &row) in self.values[span].iter_mut().zip(rows) {
-                    *value = column[row as usize];
-                }
+        }
+        for (r, start) in starts.into_iter().enumerate() {
+            for (c, &column) in rows[..=r].iter().enumerate() {
+                let value = parent[start + column_part(column)];
+                (diagonal[r][c], diagonal[c][r]) = (value, value);
             }
-            self.fronts[visit.buffer] = buffer;
         }
     }
 }
 
-/// Fills the rows and columns `J` of a front whose block `S_II` is in place.
-fn complete_front(front: &mut [f64], block: MatRef<f64>, scratch: &mut [f64]) {
-    let (size, width) = block.shape();
-    let (diagonal, below) = block.split_at_row(width);
-    let front = MatMut::from_column_major_slice_mut(front, size, size);
-    let (mut own, mut mirror, mut cross, known) = front.split_at_mut(width, width);
-    let scratch = MatMut::from_column_major_slice_mut(scratch, size, width);
-    let (mut inverse, mut regression) = scratch.split_at_row_mut(width);
-
-    inverse.fill(0.0);
-    invert_lower_triangular(inverse.rb_mut(), diagonal, Par::Seq);
-    matmul(regression.rb_mut(), Accum::Replace, below, inverse.rb(), 1.0, Par::Seq);
-    matmul(cross.rb_mut(), Accum::Replace, known.rb(), regression.rb(), -1.0, Par::Seq);
-    mirror.copy_from(cross.rb().transpose());
-    matmul(own.rb_mut(), Accum::Replace, inverse.rb().transpose(), inverse.rb(), 1.0, Par::Seq);
-    matmul(own, Accum::Add, mirror.rb(), regression.rb(), -1.0, Par::Seq);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::linalg::dense::DenseCholesky;
-
-    #[test]
-    fn sparse_algebra_matches_dense() {
-        // Two separate grids, so that the elimination tree is a forest.
-        let (side, size) = (12, 288);
-        let links = (0..size as u32).flat_map(|i| [[i, i + 1], [i, i + side], [i, i + side + 2]]);
-        let links = links.filter(|[a, b]| a / 144 == b / 144);
-        let pattern = Pattern::new(size, links).unwrap();
-        let mut dense = vec![0.0; size * size];
-        let values: Vec<f64> = pattern
-            .entries()
-            .map(|[a, b]| {
-                let value = if a == b { 6.5 } else { f64::from(a * b + 1).sin() };
-                dense[a as usize * size + b as usize] = value;
-                dense[b as usize * size + a as usize] = value;
-                value
-            })
-            .collect();
-        let oracle = DenseCholesky::of(&dense).unwrap();
-        let inverse = oracle.inverse();
-
-        let mut cholesky = SparseCholesky::new(&pattern);
-        cholesky.factorize(&values).unwrap();
-        assert!((cholesky.log_determinant() - oracle.log_determinant()).abs() < 1e-9);
-        let plan = InversePlan::new(&pattern);
-        let mut selected = SelectedInverse::new(&plan);
-        selected.compute(&cholesky);
-        for [a, b] in pattern.entries() {
-            let ours = selected.values[pattern.position([b, a]) as usize];
-            assert!((ours - inverse[a as usize * size + b as usize]).abs() < 1e-12);
+/// Fills the own columns of a front whose `S_II` is in place.
+#[inline(always)]
+fn complete(
+    simd: impl Simd,
+    front: &Front,
+    factor: &[Tile],
+    tiles: &mut [Tile],
+    regression: &mut [Tile],
+) {
+    let height = front.height();
+    for j in (0..front.own_tiles()).rev() {
+        let root = &factor[front.row_start(j) + j];
+        for i in j + 1..height {
+            regression[i] = product::<TRANSPOSED>(simd, root, &factor[front.row_start(i) + j]);
         }
-        let mut column = vec![0.0; size];
-        column[7] = 1.0;
-        cholesky.solve(&mut column);
-        assert!(column.iter().zip(&inverse[7 * size..]).all(|(a, b)| (a - b).abs() < 1e-12));
+        for i in (j..height).rev() {
+            let start = if i == j {
+                product::<TRANSPOSED>(simd, root, root)
+            } else {
+                let in_row = regression[j + 1..=i].iter().zip(&tiles[triangle(i) + j + 1..]);
+                products::<SUBTRACT, PLAIN>(simd, &ZERO, in_row)
+            };
+            let in_column = (i + 1..height).map(|k| (&regression[k], &tiles[triangle(k) + i]));
+            tiles[triangle(i) + j] = products::<SUBTRACT, TRANSPOSED>(simd, &start, in_column);
+        }
     }
 }

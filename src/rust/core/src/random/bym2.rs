@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{Loading, Precision, RandomEffect, Start, TailPrior};
 use crate::error::{Error, Result};
 use crate::linalg::log_determinant::ShiftedLogDeterminant;
-use crate::linalg::selected_inverse::{InversePlan, SelectedInverse};
+use crate::linalg::selected_inverse::SelectedInverse;
 use crate::linalg::sparse::{Entry, Pattern, SparseCholesky};
 use crate::math::parameter::{Parameter, Scale};
 use crate::spatial::graph::delaunay_edges;
@@ -81,9 +81,8 @@ impl Bym2 {
         let pieces = members_by_code(&piece_of);
 
         let pattern = Pattern::new(n_nodes, links.iter().copied())?;
-        let plan = InversePlan::new(&pattern);
         let (mut cholesky, mut inverse) =
-            (SparseCholesky::new(&pattern), SelectedInverse::new(&plan));
+            (SparseCholesky::new(&pattern), SelectedInverse::new(&pattern));
         // The Laplacian of each piece times its scale, plus `ridge / size` on the diagonal.
         let mut invert = |scales: &[f64], ridge: f64| {
             let mut structure = vec![0.0; n_nodes];
