@@ -1,20 +1,7 @@
-# Neighbors within a radius, and the table of their pairs.
+# The table of pairs of neighbors.
 
-# Mean neighbors per cell outside these limits mean a radius in the wrong unit.
-neighbor_limits <- c(0.1, 1000)
 # About 24 GB.
 max_edge_rows <- 2.5e8
-
-# What a search needs, and how to report a `radius`, the user's argument `arg`, that cannot be right.
-radius_search <- function(coords, sample, radius, arg, call = caller_env(), limits = neighbor_limits) {
-  check_number(radius, arg, min = 0, max = 1e100, above = TRUE, call = call)
-  if (anyDuplicated(sample) == 0) {
-    limits[1] <- 0
-  }
-  list(
-    coords = coords, sample = as.integer(sample), radius = as.double(radius), limits = limits, arg = arg, call = call
-  )
-}
 
 # A row per pair of neighbors and per cell: `to`, `from`, their positions, distance and weight, and then the
 # `_from` and `_to` sides of each of `labels`, a named list of per-cell vectors.
@@ -116,13 +103,4 @@ sum_by_cell <- function(values, cell, n_cells) {
 # Weights that sum to 1 over each cell's links, unless they are all 0.
 averaging_weights <- function(weights, cell, n_cells) {
   weights * reciprocal(sum_by_cell(weights, cell, n_cells))[cell]
-}
-
-reciprocal <- function(x) {
-  replace(1 / x, x == 0, 0)
-}
-
-# The multipliers that bring every cell to the mean library size. A cell with no counts gets 0.
-library_scale <- function(library_size) {
-  mean(library_size) * reciprocal(unname(library_size))
 }

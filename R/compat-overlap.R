@@ -82,12 +82,6 @@ overlap_ratio_metric <- function(assay_matrix, metadata, adjacency_matrix = NULL
   overlap_table(means, lapply(labels, `[`, kept[first]))
 }
 
-# For `spatial_de()`: `overlap_means()` of all the columns of `counts`, each multiplied by its `scale`.
-overlap_ratios <- function(counts, coords, sample, type, radius, scale, threads = 1L, call = caller_env()) {
-  search <- radius_search(coords, sample, radius, "radius", call)
-  overlap_means(counts, seq_len(ncol(counts)), scale, as.factor(type), search, threads)
-}
-
 overlap_groups <- function(metadata, columns, call = caller_env()) {
   if (length(columns) == 0) {
     return(list(all_data = rep("all_cells", nrow(metadata))))

@@ -1,19 +1,9 @@
 # The tables of a spatial field.
 
-# Cells x genes values from the field's values at its nodes.
-field_at_cells <- function(field, at_nodes) {
-  loadings <- field$geometry$loadings
-  if (is.null(field$geometry$weights)) {
-    return(at_nodes[loadings, , drop = FALSE])
-  }
-  corner <- function(k) field$geometry$weights[, k] * at_nodes[loadings[, k], , drop = FALSE]
-  corner(1) + corner(2) + corner(3)
-}
-
 # The predicted field of the fitted `genes`, gene after gene.
 field_table <- function(fit, genes) {
   field <- fit$model$field
-  on_mesh <- field$name == "GP_INLA"
+  on_mesh <- field$name == "spde"
   # Scripts join a mesh's table to their cells by position, so each position must occur once.
   cells <- seq_len(nrow(field$coords))
   if (on_mesh) cells <- which(!duplicated(combination_codes(list(field$sample, field$coords[, 1], field$coords[, 2]))))
@@ -48,13 +38,13 @@ field_rows <- function(fit) {
     parameter_block(fit, term, means[rows, ], "random_effect", engine$field_uncertainty[rows, ])
   }
   switch(field$name,
-    Independent_clusters = parameter_block(fit, variance, engine$field_sd^2, "random_effect"),
-    GP_Matern = parameter_block(
+    clusters = parameter_block(fit, variance, engine$field_sd^2, "random_effect"),
+    gp = parameter_block(
       fit, c(variance, "1.nu", "1.rho"),
       rbind(engine$field_sd^2, field$geometry$options$smoothness, 1 / engine$field_range),
       c("random_effect", "random_effect_corrPars", "random_effect_corrPars")
     ),
-    GP_INLA = posterior(c("Range for s", "Stdev for s"), 2:1),
-    BYM2 = posterior(c("Stdev for s", "Phi for s"), c(1, 3))
+    spde = posterior(c("Range for s", "Stdev for s"), 2:1),
+    bym2 = posterior(c("Stdev for s", "Phi for s"), c(1, 3))
   )
 }

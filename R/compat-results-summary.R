@@ -57,13 +57,6 @@ gene_notes <- function(fit, layout) {
   notes
 }
 
-# Rows for parameters other than the coefficients. `est` has one row per term and one column per gene.
-parameter_block <- function(fit, term, est, termtype, se = NA_real_) {
-  if (length(term) > 0) {
-    list(term = term, est = est, se = se, termtype = termtype, status = rep(fit$engine$status, each = length(term)))
-  }
-}
-
 parameter_rows <- function(fit, layout) {
   model <- fit$model
   engine <- fit$engine

@@ -92,7 +92,7 @@ results <- function(smide_results,
       "{.arg smide_results} must be a fit from {.fn smi_de}, not {describe_value(smide_results)}.", "argument"
     )
   }
-  check_fit_version(smide_results, call)
+  smide_results <- current_format(smide_results, call)
   check_number(prior_sd, "prior_sd", min = 0, above = TRUE)
   kinds <- resolve_tables(comparisons, call)
   fit <- smide_results$results
@@ -133,33 +133,6 @@ stack_tables <- function(tables) {
   last <- intersect(c("msg", "status"), names(stacked))
   if (length(last) > 0) data.table::setcolorder(stacked, c(setdiff(names(stacked), last), last))
   stacked[]
-}
-
-# Joins blocks of columns, each with the rows of one gene after another and with a `status`, so that
-# the rows of a gene stay together. A gene that failed gets one row with the reason.
-gene_table <- function(blocks, fit, term = NULL) {
-  fitted <- has_estimates(fit)
-  genes <- lapply(blocks, function(block) rep(seq_along(fitted), each = length(block$status) / length(fitted)))
-  blocks <- Map(function(block, gene) {
-    block$target <- fit$targets[gene]
-    flatten_columns(block, length(gene))
-  }, blocks, genes)
-  if (length(blocks) == 1 && all(fitted)) {
-    return(blocks[[1]])
-  }
-  gene <- c(unlist(genes), which(!fitted))
-  rows <- which(c(fitted[unlist(genes)], rep(TRUE, sum(!fitted))))
-  if (!all(fitted)) {
-    status <- fit$engine$status[!fitted]
-    failed <- list(msg = unname(failure_reasons[status]), term = term, target = fit$targets[!fitted], status = status)
-    blocks <- c(blocks, list(flatten_columns(failed, length(status))))
-  }
-  lapply(data.table::rbindlist(blocks, fill = TRUE), `[`, rows[order(gene[rows])])
-}
-
-# Scripts expect z and asymptotic names for counts, for a field, and for large mixed models.
-uses_t_names <- function(model) {
-  model$family == "gaussian" && is.null(model$field) && (length(model$random) == 0 || length(model$rows) <= 3000)
 }
 
 predicted_field_table <- function(fit, asked, call) {

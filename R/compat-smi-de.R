@@ -78,6 +78,7 @@ smi_de <- function(assay_matrix, metadata, formula, neighborhood_counts = NULL, 
                    neighbor_expr_totalcount_normalize = TRUE, neighbor_expr_totalcount_scalefactor = NULL, ...) {
   # nolint end
   call <- rlang::current_env()
+  local_plain_numbers()
   threads <- resolve_threads(nCores, "nCores")
   check_flag(verbose, "verbose")
   family <- resolve_family(family, call)
@@ -107,7 +108,8 @@ smi_de <- function(assay_matrix, metadata, formula, neighborhood_counts = NULL, 
       )
     }
   }
-  model <- build_model(formula, chosen$cells, family, method, spatial_model, specials, threads, call)
+  field <- function(rows) spatial_model_field(spatial_model, chosen$cells[rows, , drop = FALSE], threads, call)
+  model <- build_model(parse_formula(formula, call), chosen$cells, family, method, field, specials, call = call)
   if (!is.null(groupVar)) check_known(groupVar, names(model$terms), "groupVar", "a variable in `formula`", call)
   layout <- cell_layout(model, chosen$cells, ids[chosen$rows], cellid_colname)
   warn_unreplicated(model, groupVar, chosen$cells)
@@ -226,7 +228,7 @@ c.smide <- function(...) {
   if (!all(vapply(fits, inherits, TRUE, "smide"))) {
     abort_smide("{.fn c} can join a fit from {.fn smi_de} only with other such fits.", "argument")
   }
-  lapply(fits, check_fit_version, rlang::current_env())
+  fits <- lapply(fits, current_format, rlang::current_env())
   parts <- lapply(fits, `[[`, "results")
   if (!all(vapply(parts, function(part) isTRUE(all.equal(part$model, parts[[1]]$model, tolerance = 1e-10)), TRUE))) {
     abort_smide(
@@ -246,15 +248,14 @@ c.smide <- function(...) {
 
 #' @export
 print.smide <- function(x, ...) {
-  check_fit_version(x, rlang::current_env())
-  model <- x$results$model
+  model <- current_format(x, rlang::current_env())$results$model
   status <- table(x$results$engine$status)
   status <- status[order(-status)]
   writeLines(c(
     cli::pluralize("<smide> {length(x$targets)} gene{?s} in {length(model$rows)} cells"),
     paste("Formula:", model$formula),
     paste0("Family:  ", model$family, if (has_random_effects(model)) paste0(" (", model$method, ")")),
-    if (!is.null(model$field)) paste("Field:  ", model$field$name),
+    if (!is.null(model$field)) paste("Field:  ", original_field_names[[model$field$name]]),
     paste("Status: ", paste(status, names(status), collapse = ", ")),
     "Use results() for its tables."
   ))

@@ -21,10 +21,7 @@ call_engine <- function(entry, arguments, threads = 1L, progress = NULL, call = 
     none = answer$value,
     interrupted = rlang::interrupt(),
     invalid = abort_smide("{answer$message}", "input", call = call),
-    abort_smide(c("The engine failed: {answer$message}", i = "This is a bug in smiDE; please report it."),
-      "internal",
-      call = call
-    )
+    abort_smide(c("The engine failed: {answer$message}", i = "This is a bug in smiDE."), "internal", call = call)
   )
 }
 
@@ -52,4 +49,8 @@ resolve_threads <- function(threads, arg = "threads", call = caller_env()) {
   limits <- as.integer(limits[grepl("^[1-9][0-9]{0,3}$", limits)])
   checking <- !tolower(Sys.getenv("_R_CHECK_LIMIT_CORES_")) %in% c("", "false")
   min(call_engine(rust_available_threads, list())$threads, limits, if (checking) 2L)
+}
+
+count_non_counts <- function(values) {
+  call_engine(rust_count_non_counts, list(values = values))
 }

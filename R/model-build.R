@@ -1,18 +1,20 @@
 # The first of three steps (build a model, fit it to genes, form contrasts): everything about a
 # model that does not depend on the gene.
 
-# `cells` is a data frame. `specials(rows)` returns the neighbor variables of those rows, as
-# `neighbor_variables()` does; it is called only if the formula names something that is no column.
+# `parsed` is from `parse_formula()`, and `cells` is a data frame. `field(rows)` returns the field on those rows, or
+# NULL. `specials(rows)` returns their neighbor variables, as `neighbor_variables()` does; it is called only if the
+# formula names something that is no column. With `units`, the terms get their replicates: see `replicate_terms()`.
 #
 # The result is plain data, apart from `gene_columns`, which only `fit_model()` needs:
 # * `rows`: the rows of `cells` that are modeled
 # * `terms`: the predictors of each reported term; `design_terms`: those of each term of the formula
+# * `first_term`: the one that is reported by default
 # * `levels`, `parents`: the factors and their nesting; `numbers`: the other predictors
+# * `inputs`, `transforms`: the numeric columns of the fixed terms, and the text of each variable for new values
 # * `strata`: the combinations of levels that occur, and the one that each cell has
 # * `design`: the fixed effects in a compact form, which `design_matrix()` expands
-build_model <- function(formula, cells, family = "nbinom2", method = NULL, spatial_model = NULL,
-                        specials = function(rows) NULL, threads = 1L, call = caller_env()) {
-  parsed <- parse_formula(formula, call)
+build_model <- function(parsed, cells, family = "nbinom2", method = NULL, field = function(rows) NULL,
+                        specials = function(rows) NULL, units = NULL, call = caller_env()) {
   frame <- model_frame(parsed, cells, specials, call)
   n_cells <- length(frame$rows)
   variables <- describe_variables(parsed$fixed, frame, call)
@@ -23,7 +25,7 @@ build_model <- function(formula, cells, family = "nbinom2", method = NULL, spati
   strata <- build_strata(factors, n_cells)
 
   model <- list(
-    formula = deparse1(stats::as.formula(formula)),
+    formula = formula_text(parsed$summands),
     family = family,
     rows = frame$rows,
     terms = reported_terms(variables, design_terms, attr(parsed$fixed, "order")),
@@ -37,20 +39,19 @@ build_model <- function(formula, cells, family = "nbinom2", method = NULL, spati
     random = build_random(parsed$random, frame, family, call)
   )
   if (family != "gaussian") check_log_offset(model$offset, names(frame$offsets), call)
+  model$first_term <- first_term(parsed$fixed, variables, model$terms)
+  if (!is.null(units)) model <- replicate_terms(model, variables, units_in_rows(units, frame$rows), call)
   model$df_caps <- df_caps(model, call)
   model <- add_grid(model, parsed, frame, variables, call)
-  if (!is.null(spatial_model)) {
-    model$field <- resolve_field(spatial_model, cells[frame$rows, , drop = FALSE], threads, call)
-  }
+  numbers <- variables_of_kind(variables, "number")
+  model$inputs <- frame$inputs[predictor_names(numbers)]
+  model$transforms <- vapply(numbers, function(x) deparse1(stats::makepredictcall(x$value, x$expression)), "")
+  model$field <- field(frame$rows)
   model$method <- if (is_bayesian(model)) "REML" else method %||% model$field$method %||% "REML"
   model$tests <- if (family != "gaussian") standard_tests(model) else list()
   model$gene_columns <- plan_gene_columns(model, parsed, frame, variables)
   model
 }
-
-has_random_effects <- function(model) length(model$random) > 0 || !is.null(model$field)
-
-is_bayesian <- function(model) isTRUE(model$field$bayesian)
 
 # Each predictor, then each interaction.
 reported_terms <- function(variables, design_terms, orders) {
@@ -58,6 +59,12 @@ reported_terms <- function(variables, design_terms, orders) {
   interactions <- interactions[!duplicated(lapply(interactions, sort))]
   terms <- c(as.list(predictor_names(variables)), interactions)
   stats::setNames(terms, vapply(terms, paste, "", collapse = ":"))
+}
+
+# The reported term that has the predictors of the first term as written.
+first_term <- function(fixed, variables, terms) {
+  predictors <- predictor_names(variables[names(first_term_variables(fixed))])
+  c(names(Filter(function(term) setequal(term, predictors), terms)), predictors, NA_character_)[1]
 }
 
 build_strata <- function(factors, n_cells) {
@@ -132,9 +139,4 @@ describe_number <- function(name, variables, frame, grid_values, grid) {
     step <- diff(grid_values[[unit]][compared_settings(name, grid$settings) * nrow(grid$codes)])
   }
   list(unit = unit, single = single, by_gene = FALSE, mean = mean(raw), sd = stats::sd(raw), step = step)
-}
-
-# The two settings of a numeric predictor's own contrast.
-compared_settings <- function(name, settings) {
-  match(row_keys(settings_for(matrix(1:2, dimnames = list(NULL, name)), colnames(settings))), row_keys(settings))
 }

@@ -2,9 +2,9 @@
 
 liberal_fields <- c(
   none = "Without a spatial field, genes that merely vary in space come out significant: 85% of null genes",
-  Independent_clusters = "Independent clusters suit ranking genes, not testing them: 35% of null genes",
-  BYM2 = "BYM2 suits ranking genes, not testing them: 18% of null genes",
-  GP_INLA = "The Bayesian field is a little liberal, with counts or the Gaussian family: 7% of null genes"
+  clusters = "Independent clusters suit ranking genes, not testing them: 35% of null genes",
+  bym2 = "BYM2 suits ranking genes, not testing them: 18% of null genes",
+  spde = "The Bayesian field is a little liberal, with counts or the Gaussian family: 7% of null genes"
 )
 
 # `field` is the name of a spatial model, or "none".

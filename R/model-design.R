@@ -25,7 +25,10 @@ describe_variables <- function(terms, frame, call) {
       return(list(kind = "number", value = value, predictors = inputs, expression = expression))
     }
     sole_use <- length(inputs) == 1 && sum(uses == inputs) == 1
-    list(kind = if (is.factor(value)) "factor" else "score", value = value, predictors = if (sole_use) inputs else name)
+    list(
+      kind = if (is.factor(value)) "factor" else "score", value = value, predictors = if (sole_use) inputs else name,
+      expression = expression
+    )
   }, expressions, names(expressions), sources, in_terms)
 }
 

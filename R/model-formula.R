@@ -1,8 +1,8 @@
 # Splits a one-sided formula in lme4's syntax into its fixed terms and its random terms.
 #
 # Returns `fixed` (a terms object), `random` (one element per term after `a/b` is expanded:
-# `effects` as a terms object, `group` as a list of expressions, `correlated`) and `env`, where
-# the formula's functions are looked up.
+# `effects` as a terms object, `group` as a list of expressions, `correlated`), `env`, where
+# the formula's functions are looked up, and `summands`, the expressions that add up to the formula.
 parse_formula <- function(formula, call = caller_env()) {
   formula <- check_formula(formula, call)
   env <- rlang::env(
@@ -22,7 +22,36 @@ parse_formula <- function(formula, call = caller_env()) {
       list(effects = effects, group = term_variables(groups)[members], correlated = rlang::is_call(bar, "|"))
     })
   })
-  list(fixed = expression_terms(parts$fixed %||% 1, call), random = unlist(random, recursive = FALSE), env = env)
+  list(
+    fixed = expression_terms(parts$fixed %||% 1, call), random = unlist(random, recursive = FALSE), env = env,
+    summands = list(formula[[2]])
+  )
+}
+
+# `parsed` with the sum of the expressions `fixed` for its fixed terms, and with the given `random` terms.
+with_terms <- function(parsed, fixed, random, call) {
+  parsed$fixed <- expression_terms(add_up(fixed), call)
+  parsed$random <- random
+  parsed$summands <- c(fixed[1], lapply(random, written_random_term), fixed[-1])
+  parsed
+}
+
+formula_text <- function(summands) deparse1(call("~", add_up(summands)))
+
+add_up <- function(terms) Reduce(function(left, right) call("+", left, right), terms)
+
+interact <- function(variables) Reduce(function(left, right) call(":", left, right), variables)
+
+random_term <- function(effects, group, correlated = TRUE) {
+  call("(", call(if (correlated) "|" else "||", effects, group))
+}
+
+written_random_term <- function(term) random_term(term$effects[[2]], interact(term$group), term$correlated)
+
+# The variables of the first term as it was written, which `terms()` would move behind those of a lower order.
+first_term_variables <- function(terms) {
+  written <- stats::terms(rlang::new_formula(NULL, terms[[2]], baseenv()), keep.order = TRUE)
+  if (length(labels(written)) > 0) term_variables(written)[term_members(written)[[1]]]
 }
 
 check_formula <- function(formula, call) {

@@ -125,3 +125,8 @@ grid_values <- function(variables, inputs, grid, rows, env) {
     )
   })
 }
+
+# The two settings of a numeric predictor's own contrast.
+compared_settings <- function(name, settings) {
+  match(row_keys(settings_for(matrix(1:2, dimnames = list(NULL, name)), colnames(settings))), row_keys(settings))
+}

@@ -3,7 +3,7 @@
 max_random_effects <- 12L
 
 # One element per block of correlated effects: `group` (codes), `values` (cells x effects), the
-# names of both, and `centers`, which were subtracted from the slopes.
+# names of both, `centers`, which were subtracted from the slopes, and its `role`: "user", unless it replicates a term.
 build_random <- function(random, frame, family, call) {
   n_cells <- length(frame$rows)
   blocks <- lapply(random, function(term) {
@@ -17,7 +17,7 @@ build_random <- function(random, frame, family, call) {
     }
     effects <- which(colSums(values != 0) > 0)
     lapply(if (term$correlated) list(effects) else effects, function(columns) {
-      c(list(group = group, group_name = group_name), center_slopes(values[, columns, drop = FALSE]))
+      c(list(group = group, group_name = group_name, role = "user"), center_slopes(values[, columns, drop = FALSE]))
     })
   })
   blocks <- unname(as.list(unlist(blocks, recursive = FALSE)))
@@ -56,26 +56,35 @@ df_caps <- function(model, call) {
   if (length(model$random) == 0) {
     return(list())
   }
-  effects <- unlist(recursive = FALSE, lapply(model$random, function(term) {
+  effects <- single_effects(model$random)
+  caps <- lapply(effects, containment(model), effects)
+  for (k in seq_along(caps)) {
+    if (isTRUE(caps[[k]]$df < 1)) abort_unreplicated(effects[[k]], model$design, caps[[k]]$directions, call)
+  }
+  Filter(length, caps)
+}
+
+single_effects <- function(random) {
+  unlist(recursive = FALSE, lapply(random, function(term) {
     lapply(seq_along(term$effects), function(k) {
       list(group = term$group, value = term$values[, k], name = term$group_name)
     })
   }))
+}
+
+# A function that gives the cap of one `effect` beside the model's `effects`, or NULL if it contains no fixed effect.
+containment <- function(model) {
   design <- design_matrix(model)
   to_orthonormal <- backsolve(model$design$triangle, diag(ncol(design)))
-  caps <- lapply(effects, function(effect) {
+  function(effect, effects) {
     between <- level_coordinates(design, effect) %*% to_orthonormal
     within <- eigen(diag(ncol(design)) - crossprod(between), symmetric = TRUE)
     contained <- within$vectors[, within$values < 1e-8, drop = FALSE]
-    if (ncol(contained) == 0) {
-      return(NULL)
+    if (ncol(contained) > 0) {
+      df <- nrow(between) - contained_rank(between %*% contained, effect, effects)
+      list(df = df, directions = qr.Q(qr(to_orthonormal %*% contained)))
     }
-    df <- nrow(between) - contained_rank(between %*% contained, effect, effects)
-    directions <- qr.Q(qr(to_orthonormal %*% contained))
-    if (df < 1) abort_unreplicated(effect$name, nrow(between), model$design, directions, call)
-    list(df = df, directions = directions)
-  })
-  Filter(length, caps)
+  }
 }
 
 # The projection of columns on an effect's Z, in the orthonormal basis of Z's nonzero columns.
@@ -105,15 +114,15 @@ contained_rank <- function(fixed, effect, effects) {
   qr(do.call(cbind, c(list(fixed), coarser)))$rank
 }
 
-abort_unreplicated <- function(group, n_levels, design, directions, call) {
+abort_unreplicated <- function(effect, design, directions, call) {
   shared <- !design$columns$by_gene
   weights <- rowSums(abs(design$basis[design$kept, design$kept, drop = FALSE] %*% directions))
   involved <- setdiff(design$columns$name[shared][design$kept][weights > 1e-8 * max(weights)], "(Intercept)")
   abort_smide(
     c(
-      "The design cannot be estimated: {.var {group}} has no replicates.",
+      "The design cannot be estimated: {.var {effect$name}} has no replicates.",
       x = paste(
-        "Its {n_levels} level{?s} leave{?s/} no degrees of freedom",
+        "Its {max(effect$group)} level{?s} leave{?s/} no degrees of freedom",
         if (length(involved) > 0) "once {.var {involved}} {?is/are} fitted." else "beside the other terms."
       ),
       i = "A predictor that varies only between samples needs more samples than groups, and a variable cannot be both

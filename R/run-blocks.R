@@ -1,8 +1,5 @@
 # Blocks of genes: the unit in which counts are read from disk, sent to workers and saved in a checkpoint.
 
-# A block spans at most this many cell-gene pairs, which bounds the memory that its copy of the counts takes.
-max_block_pairs <- 1.28e8
-
 # How to run the blocks, from the user's arguments. A worker process has one thread unless it is given more.
 block_runner <- function(threads = NULL, param = NULL, checkpoint = NULL, verbose = FALSE, call = caller_env()) {
   if (!is.null(param) && !inherits(param, "BiocParallelParam")) {
@@ -17,61 +14,33 @@ block_runner <- function(threads = NULL, param = NULL, checkpoint = NULL, verbos
   )
 }
 
-is_on_disk <- function(counts) inherits(counts, c("DelayedMatrix", "IterableMatrix"))
-
-# Each block costs a setup worth a few genes, so blocks are as large as memory allows. To be shared out or saved
-# they are `small`: their size then grows as the root of the number of genes, and so does their number.
-split_genes <- function(genes, n_cells, small) {
-  size <- min(max(16, max_block_pairs %/% n_cells), if (small) ceiling(2 * sqrt(length(genes))))
-  n_blocks <- ceiling(length(genes) / size)
-  unname(split(genes, ceiling(seq_along(genes) * n_blocks / length(genes))))
-}
-
-# The rows `genes` of the counts as a dgCMatrix, without the cells' names, which would outweigh a sparse block.
-read_genes <- function(counts, genes) {
-  names <- rownames(counts)[genes]
-  dimnames(counts) <- list(NULL, NULL)
-  block <- counts[genes, , drop = FALSE]
-  if (inherits(block, "DelayedMatrix") && !DelayedArray::is_sparse(block)) {
-    # DelayedArray's own coercion of a dense array turns NA into 0.
-    grid <- DelayedArray::colAutoGrid(block)
-    block <- bind_cell_blocks(DelayedArray::blockApply(block, as_sparse, grid = grid, BPPARAM = NULL))
-  } else if (is_on_disk(block)) {
-    block <- methods::as(block, "dgCMatrix")
+# The `runner` with its checkpoint opened as `store`. That is tied to all the counts, to the `genes` that are tested,
+# and to `inputs`: what the models were made from, which unlike them is the same on every machine.
+start_run <- function(runner, counts, genes, inputs, call = caller_env()) {
+  if (!is.null(runner$checkpoint) && is.null(runner$store)) {
+    analysis <- list(lapply_gene_blocks(counts, fingerprint), genes, inputs)
+    runner$store <- open_checkpoint(runner$checkpoint, analysis, call)
   }
-  block@Dimnames <- list(names, NULL)
-  block
+  runner
 }
 
-# Joins `dgCMatrix` blocks side by side with one copy, where `cbind()` makes one per block.
-bind_cell_blocks <- function(blocks) {
-  if (length(blocks) == 1) {
-    return(blocks[[1]])
+# The plain data that `compute()` returns, or its copy in the checkpoint of a started `runner`.
+run_stage <- function(runner, name, compute) {
+  if (is.null(runner$store)) {
+    return(compute())
   }
-  joined <- function(part) unlist(lapply(blocks, part), use.names = FALSE)
-  sizes <- joined(function(block) diff(block@p))
-  methods::new("dgCMatrix",
-    i = joined(function(block) block@i), p = c(0L, cumsum(sizes)), x = joined(function(block) block@x),
-    Dim = c(nrow(blocks[[1]]), length(sizes))
-  )
-}
-
-# `visit(block)` for dgCMatrix blocks that together hold each of the `genes`, in order.
-lapply_gene_blocks <- function(counts, visit, genes = seq_len(nrow(counts))) {
-  lapply(split_genes(genes, ncol(counts), small = TRUE), function(rows) visit(read_genes(counts, rows)))
+  load_part(runner$store, name) %||% save_part(runner$store, name, compute())
 }
 
 # Returns a list with `job(counts, rows, shared, threads, advance)` for each block of `genes`. There `counts` is a
 # dgCMatrix whose `rows` are the block, and `advance(share)` reports how much of the block is done. `job` must be a
-# function of this package and `shared` plain data, so that a worker is sent nothing else. A checkpoint is tied to
-# the counts and to `inputs`: what `shared` was made from, which unlike it is the same on every machine.
-run_blocks <- function(counts, genes, job, shared, inputs, runner, call = caller_env()) {
+# function of this package and `shared` plain data, so that a worker is sent nothing else. `inputs` are for
+# `start_run()`, unless the run has been started.
+run_blocks <- function(counts, genes, job, shared, inputs = NULL, runner, call = caller_env()) {
   small <- is_on_disk(counts) || !is.null(runner$param) || !is.null(runner$checkpoint)
   blocks <- split_genes(genes, ncol(counts), small)
-  checkpoint <- if (!is.null(runner$checkpoint)) {
-    open_checkpoint(runner$checkpoint, list(lapply_gene_blocks(counts, fingerprint, genes), inputs), call)
-  }
-  results <- lapply(seq_along(blocks), function(block) if (!is.null(checkpoint)) load_block(checkpoint, block))
+  checkpoint <- start_run(runner, counts, genes, inputs, call)$store
+  results <- lapply(block_name(seq_along(blocks)), function(name) if (!is.null(checkpoint)) load_part(checkpoint, name))
   pending <- which(vapply(results, is.null, TRUE))
   if (runner$verbose && length(pending) < length(blocks)) {
     inform_smide("Resuming with {length(pending)} of {length(blocks)} block{?s} left to fit.", "progress")
@@ -97,7 +66,7 @@ run_blocks <- function(counts, genes, job, shared, inputs, runner, call = caller
 
 run_block <- function(task, work, advance = function(share) NULL) {
   result <- work$job(task$counts, task$rows, work$shared, work$threads, advance)
-  if (!is.null(work$checkpoint)) save_block(work$checkpoint, task$block, result)
+  if (!is.null(work$checkpoint)) save_part(work$checkpoint, block_name(task$block), result)
   result
 }
 

@@ -1,5 +1,5 @@
-# A checkpoint is a folder with a manifest and a file for each finished block of genes. Each file is a list with
-# the `format_version` and the `fingerprint` of everything that the results depend on.
+# A checkpoint is a folder with a manifest and a file for each finished part: a stage, or a block of genes. Each file
+# is a list with the `format_version`, the `numerics`, and the `fingerprint` of everything that the results depend on.
 
 # The folder's full path. It is made now, so that a bad path is reported before any work.
 checkpoint_folder <- function(path, call) {
@@ -21,45 +21,67 @@ fingerprint <- function(x) {
   digest::digest(writeBin(as.vector(x), raw(), endian = "little", useBytes = TRUE), "xxhash64", serialize = FALSE)
 }
 
-# Claims `folder` for the analysis of `inputs`, unless it holds another's.
+# Claims `folder` for the analysis of `inputs`, unless it holds another's. The files of a version with other numerics
+# stay as they are, and this version's go into a folder beside them.
 open_checkpoint <- function(folder, inputs, call) {
-  stamp <- list(format_version = format_version, fingerprint = fingerprint(inputs))
-  manifest <- file.path(folder, "manifest.rds")
-  # If the manifest is damaged, the blocks still say whose they are.
-  found <- read_intact(manifest)
-  blocks <- list.files(folder, "^block-[0-9]+[.]rds$", full.names = TRUE)
-  owners <- if (is.null(found)) Filter(length, lapply(blocks, read_intact)) else list(found)
-  for (owner in owners) {
-    if (!has_stamp(owner, stamp)) {
-      same_format <- is.list(owner) && identical(owner[["format_version"]], format_version)
-      abort_smide(
+  local_plain_numbers()
+  numerics <- paste0(getNamespaceVersion("smiDE"), "-", numerics_version)
+  version <- list(format_version = format_version, numerics = numerics)
+  stamp <- c(version, list(fingerprint = fingerprint(inputs)))
+  owners <- checkpoint_owners(folder)
+  if (!all(vapply(owners, has_stamp, TRUE, version))) {
+    folder <- checkpoint_folder(file.path(folder, paste0("smiDE-", numerics)), call)
+    owners <- checkpoint_owners(folder)
+    if (length(owners) == 0) {
+      inform_smide(
         c(
-          "The {.arg checkpoint} folder {.file {folder}} belongs to another analysis.",
-          x = if (same_format) "Its data or options differ from these." else "Its format is not this version's.",
-          i = "Name another folder, or delete this one to start again."
+          "The {.arg checkpoint} was written by a version of smiDE with other numerics, so all genes are fitted again.",
+          i = "Its files stay as they are; the new ones go into {.file {folder}}."
         ),
-        "checkpoint",
-        call = call
+        "checkpoint"
       )
     }
   }
-  if (is.null(found)) write_atomically(stamp, manifest, call)
+  if (!all(vapply(owners, has_stamp, TRUE, stamp))) {
+    abort_smide(
+      c(
+        "The {.arg checkpoint} folder {.file {folder}} belongs to another analysis.",
+        x = "Its data or options differ from these.",
+        i = "Name another folder, or delete this one to start again."
+      ),
+      "checkpoint",
+      call = call
+    )
+  }
+  if (!identical(names(owners), "manifest")) write_atomically(stamp, file.path(folder, "manifest.rds"), call)
   list(folder = folder, stamp = stamp)
+}
+
+# The files that say whose the folder is: the manifest, or the blocks if that is damaged.
+checkpoint_owners <- function(folder) {
+  manifest <- read_intact(file.path(folder, "manifest.rds"))
+  if (!is.null(manifest)) {
+    return(list(manifest = manifest))
+  }
+  Filter(length, lapply(list.files(folder, "^block-[0-9]+[.]rds$", full.names = TRUE), read_intact))
 }
 
 has_stamp <- function(saved, stamp) is.list(saved) && identical(saved[names(stamp)], stamp)
 
-block_file <- function(checkpoint, block) file.path(checkpoint$folder, sprintf("block-%05d.rds", block))
+block_name <- function(block) sprintf("block-%05d", block)
 
-save_block <- function(checkpoint, block, result) {
-  saved <- c(checkpoint$stamp, list(block = block, result = result, checksum = fingerprint(result)))
-  write_atomically(saved, block_file(checkpoint, block), NULL)
+part_file <- function(checkpoint, name) file.path(checkpoint$folder, paste0(name, ".rds"))
+
+save_part <- function(checkpoint, name, result) {
+  saved <- c(checkpoint$stamp, list(part = name, result = result, checksum = fingerprint(result)))
+  write_atomically(saved, part_file(checkpoint, name), NULL)
+  result
 }
 
-# NULL if the block has to be done: it is missing, cut short or altered.
-load_block <- function(checkpoint, block) {
-  saved <- read_intact(block_file(checkpoint, block))
-  is_own <- has_stamp(saved, checkpoint$stamp) && identical(saved[["block"]], block)
+# NULL if the part has to be done: it is missing, cut short or altered.
+load_part <- function(checkpoint, name) {
+  saved <- read_intact(part_file(checkpoint, name))
+  is_own <- has_stamp(saved, checkpoint$stamp) && identical(saved[["part"]], name)
   if (is_own && identical(saved[["checksum"]], fingerprint(saved[["result"]]))) saved[["result"]]
 }
 

@@ -3,48 +3,44 @@
 min_group_cells <- 50
 
 # What all the groups' models are made from. Returns the `settings` and
-#   parsed    the user's formula, and `reported`, the expression of its first term
+#   parsed    the user's formula, and `reported`, the variables of its first term
 #   table     the columns that the models use, for all cells
 #   names     the names of the columns that are added to the user's, and of the leakage covariate
-#   field     the `spatial_model` list on those columns
+#   field     a function that builds the field of some cells, or returns NULL
+#   units     the subjects, sections and pieces of all cells
 #   usable    whether each cell can be fitted
-plan_models <- function(formula, field, source, tissue, settings, call) {
-  parsed <- parse_formula(formula, call)
+plan_models <- function(parsed, field, study, tissue, settings, call) {
   variables <- c(term_variables(parsed$fixed), random_variables(parsed$random))
-  if (length(labels(parsed$fixed)) == 0) {
+  reported <- first_term_variables(parsed$fixed)
+  if (is.null(reported)) {
     abort_smide("{.arg formula} needs a predictor to test, as in {.code ~ niche}.", "formula", call = call)
   }
-  cells <- source$table
-  sample <- source$sample_source %||% "sample"
+  cells <- study$table
+  sample <- study$sample_source %||% "sample"
   if (sample == "images" && is.null(cells[["images"]])) sample <- "sample"
   if (!sample %in% names(cells)) cells[[sample]] <- tissue$sample
   specials <- setdiff(c("leakage", "otherct_expr"), names(cells))
   check_variables_exist(variables, c(names(cells), specials), parsed$env, nrow(cells), call)
+  if (any(unlist(lapply(reported, all.vars)) %in% specials)) {
+    abort_smide("The first term of {.arg formula} must come from the cells' metadata.", "formula", call = call)
+  }
 
   used <- intersect(unlist(lapply(variables, all.vars)), names(cells))
   table <- lapply(rlang::set_names(used), function(name) model_column(cells, name, call))
   usable <- usable_cells(table, tissue, call)
-  field_columns <- c(unlist(Filter(is.character, field)), all.vars(field[["spatial_random_effect"]]))
-  table <- c(table, cells[setdiff(intersect(field_columns, names(cells)), used)])
-
-  added <- c(sample = sample, library_size = "library_size", x = "x", y = "y", leakage = "leakage")
-  is_same <- function(name) max(combination_codes(list(table[[name]], tissue$sample))) == nlevels(tissue$sample)
-  taken <- setdiff(names(table), if (sample %in% used && is_same(sample)) sample)
-  added[] <- utils::tail(make.unique(c(taken, added)), length(added))
-  own <- list(tissue$sample, tissue$library_size, tissue$coords[, 1], tissue$coords[, 2])
-  table <- c(table, stats::setNames(own, added[1:4])[!added[1:4] %in% names(table)])
-  if (!is.null(field)) {
-    defaults <- as.list(added[c("x", "y", "sample")])
-    names(defaults) <- c("x_coord_col", "y_coord_col", "split_neighbors_by_colname")
-    field <- utils::modifyList(defaults, Filter(Negate(is.null), field))
-  }
-  reported <- term_variables(parsed$fixed)[[min(unlist(term_members(parsed$fixed)))]]
-  if (any(all.vars(reported) %in% specials)) {
-    abort_smide("The first term of {.arg formula} must come from the cells' metadata.", "formula", call = call)
+  added <- c(library_size = "library_size", leakage = "leakage")
+  added[] <- utils::tail(make.unique(c(used, added)), length(added))
+  table[[added[["library_size"]]]] <- tissue$library_size
+  field_of <- function(cells, threads) {
+    if (!is.null(field)) {
+      places <- field$places(study, cells)
+      build_field(field$spec, places$coords, places$sample, places$centers, threads, call)
+    }
   }
   c(settings, list(
-    parsed = parsed, reported = reported, env = environment(formula), table = table, names = as.list(added),
-    field = field, usable = usable, scale = library_scale(tissue$library_size)
+    parsed = parsed, reported = reported, table = table, names = as.list(added), field = field_of,
+    units = study_units(tissue, study[["subject_source"]], sample), usable = usable,
+    scale = library_scale(tissue$library_size)
   ))
 }
 
@@ -80,7 +76,7 @@ build_models <- function(plan, tissue, wanted, threads, call) {
   groups$n_cells <- lengths(members)
   groups$status <- vapply(outcomes, `[[`, "", "status")
   groups$note <- vapply(outcomes, function(outcome) paste(outcome$note, collapse = " "), "")
-  report_groups(groups, wanted, deparse1(plan$reported), call)
+  report_groups(groups, wanted, paste(names(plan$reported), collapse = ":"), call)
   list(models = outcomes[groups$status == "tested"], groups = groups)
 }
 
@@ -92,25 +88,25 @@ build_group <- function(plan, tissue, cells, threads, call) {
     columns <- intersect(all.vars(expression), c(names(table), "leakage", "otherct_expr"))
     all(columns %in% constant)
   }
-  reported <- evaluate_variable(plan$reported, table, plan$parsed$env, length(cells), call)
-  own <- varying_terms(plan$parsed, is_constant)
-  if (is.null(own) || sum(!is.na(unique(as.vector(reported)))) < 2) {
+  varies <- function(variable) {
+    value <- evaluate_variable(variable, table, plan$parsed$env, length(cells), call)
+    sum(!is.na(unique(as.vector(value)))) > 1
+  }
+  if (any(vapply(plan$reported, is_constant, TRUE)) || !all(vapply(plan$reported, varies, TRUE))) {
     return(list(status = "constant_predictor"))
   }
+  own <- varying_terms(plan$parsed, plan$reported, is_constant)
+  parsed <- with_terms(plan$parsed, c(list(own$fixed), adjustment_terms(plan)), own$random, call)
   specials <- function(rows) neighbor_builders(tissue, cells[rows], plan$names$leakage, plan$scale, threads)
-  # The fixed effects can leave a sample term no degrees of freedom; the next choice then does without it.
-  failure <- NULL
-  for (choice in sample_terms(plan, table, reported)) {
-    formula <- rlang::new_formula(NULL, add_up(c(own$terms, adjustment_terms(plan), choice$terms)), plan$env)
-    model <- rlang::try_fetch(
-      build_model(formula, table, plan$family, NULL, plan$field, specials, threads, call),
-      smide_error_design = identity, smide_error_cells = identity, smide_error_coordinates = identity
-    )
-    if (!inherits(model, "error")) break
-    failure <- failure %||% model
-  }
+  field <- function(rows) plan$field(cells[rows], threads)
+  units <- if (plan$replicates) units_in_rows(plan$units, cells)
+  # A design that these cells cannot support costs only their group.
+  model <- rlang::try_fetch(
+    build_model(parsed, table, plan$family, NULL, field, specials, units, call),
+    smide_error_design = identity, smide_error_cells = identity, smide_error_coordinates = identity
+  )
   if (inherits(model, "error")) {
-    cause <- cli::ansi_strip(c(failure$message, failure$body))
+    cause <- cli::ansi_strip(c(model$message, model$body))
     return(list(status = "not_estimable", note = gsub("\\s+", " ", cause)))
   }
   if (!model$gene_columns$in_engine) {
@@ -127,39 +123,26 @@ build_group <- function(plan, tissue, cells, threads, call) {
   list(
     status = "tested", model = model, cells = cells, response_scale = if (plan$family == "gaussian") plan$scale[cells],
     covariates = vapply(model$gene_columns$covariates, `[[`, TRUE, "rank"),
-    note = c(sprintf("Left out %s, which does not vary.", own$dropped), choice$note)
+    note = c(sprintf("Left out %s, which does not vary.", own$dropped), replicate_note(model))
   )
 }
 
-add_up <- function(terms) Reduce(function(left, right) call("+", left, right), terms)
-
-interact <- function(variables) Reduce(function(left, right) call(":", left, right), variables)
-
-random_term <- function(effects, group, correlated = TRUE) {
-  call("(", call(if (correlated) "|" else "||", effects, group))
-}
-
-# The user's `terms`, as summands of a formula, without those that are `dropped` for having a constant variable.
-# NULL if that leaves no term with the first variable, which is the one to report.
-varying_terms <- function(parsed, is_constant) {
+# The user's `fixed` expression and `random` terms, without those that are `dropped` for having a constant variable.
+# The term of the `reported` variables stays first.
+varying_terms <- function(parsed, reported, is_constant) {
   variables <- term_variables(parsed$fixed)
   members <- term_members(parsed$fixed)
   is_flat <- vapply(members, function(term) any(vapply(variables[term], is_constant, TRUE)), TRUE)
-  first_variable <- vapply(members, min, 0L)
-  if (!min(first_variable) %in% first_variable[!is_flat]) {
-    return(NULL)
-  }
   fixed <- parsed$fixed[[2]]
   if (any(is_flat)) {
-    kept <- lapply(members[!is_flat][order(first_variable[!is_flat])], function(term) interact(variables[term]))
+    kept <- members[!is_flat]
+    is_reported <- vapply(kept, function(term) setequal(names(variables)[term], names(reported)), TRUE)
+    kept <- lapply(kept[order(!is_reported, vapply(kept, min, 0L))], function(term) interact(variables[term]))
     fixed <- add_up(c(if (attr(parsed$fixed, "intercept") == 0) 0, kept, variables[attr(parsed$fixed, "offset")]))
   }
-  random <- lapply(parsed$random, function(term) random_term(term$effects[[2]], interact(term$group), term$correlated))
   is_single <- vapply(parsed$random, function(term) all(vapply(term$group, is_constant, TRUE)), TRUE)
-  list(
-    terms = c(list(fixed), random[!is_single]),
-    dropped = c(labels(parsed$fixed)[is_flat], vapply(random[is_single], deparse1, ""))
-  )
+  dropped <- vapply(parsed$random[is_single], function(term) deparse1(written_random_term(term)), "")
+  list(fixed = fixed, random = parsed$random[!is_single], dropped = c(labels(parsed$fixed)[is_flat], dropped))
 }
 
 adjustment_terms <- function(plan) {
@@ -170,38 +153,6 @@ adjustment_terms <- function(plan) {
       bquote(offset(log(.(as.name(plan$names$library_size)))))
     }
   )
-}
-
-# The sets of random `terms` for the samples that may be tried, the fullest first, each with its `note`.
-sample_terms <- function(plan, table, reported) {
-  name <- as.name(plan$names$sample)
-  sample <- combination_codes(table[plan$names$sample])
-  groupings <- lapply(plan$parsed$random, function(term) unique(unlist(lapply(term$group, all.vars))))
-  if (max(sample) == 1 || plan$names$sample %in% unlist(groupings)) {
-    return(list(list()))
-  }
-  # A term such as `(1 | patient)` is the intercept already if each patient has one sample.
-  is_sample <- function(columns) {
-    group <- combination_codes(table[intersect(columns, names(table))])
-    max(group) == max(sample) && is_nested(sample, group)
-  }
-  intercept <- if (!any(vapply(groupings, is_sample, TRUE))) random_term(1, name)
-  values <- if (is.matrix(reported)) reported[, 1] else reported
-  if (is_nested(sample, combination_codes(list(values)))) {
-    return(list(list(terms = intercept)))
-  }
-  limited <- "The result holds for these samples only."
-  without_effect <- list(list(terms = intercept, note = limited), list(note = limited))
-  if (max(sample) == 2) {
-    return(without_effect)
-  }
-  # A slope is centered, so that the model does not depend on the predictor's origin.
-  effect <- if (is.numeric(reported)) {
-    random_term(bquote(0 + scale(.(plan$reported))), name)
-  } else {
-    random_term(1, interact(list(name, plan$reported)))
-  }
-  list(list(terms = c(intercept, effect)), without_effect[[1]], list(terms = effect), without_effect[[2]])
 }
 
 # The neighbor variables of `cells`, as `build_model()` asks for them. `scale` is from `library_scale()`.

@@ -5,7 +5,10 @@
 # neighbor covariates, and `spatial = FALSE` the field and the random terms. The result is that of `fit_model()`;
 # `keep = TRUE` adds the field, the `counts` and the `covariates`.
 refit_genes <- function(fit, one, targets, neighbors = TRUE, spatial = TRUE, keep = FALSE, threads = 1L) {
+  fit <- current_format(fit, NULL)
+  one <- fit$models[[Position(function(other) identical(other$labels, one$labels), fit$models)]]
   model <- one$fit$model
+  extras <- model_extras(one, fit$learned)
   covariates <- list()
   if (neighbors) {
     name <- c(setdiff(names(one$covariates), "otherct_expr"), "leakage")[1]
@@ -23,7 +26,7 @@ refit_genes <- function(fit, one, targets, neighbors = TRUE, spatial = TRUE, kee
   }
   fit_genes <- function(counts) {
     genes <- seq_len(nrow(counts))
-    refit <- fit_model(model, counts, one$cells, genes, model$response_scale, keep_field = keep, threads = threads)
+    refit <- fit_model(model, counts, one$cells, genes, model$response_scale, keep, threads, extras = extras)
     if (keep) {
       refit$counts <- counts[, one$cells, drop = FALSE]
       refit$covariates <- lapply(covariates, covariate_values, counts, one$cells, genes, threads)

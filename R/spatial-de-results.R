@@ -29,7 +29,10 @@
 #'
 #' `summary()` returns a list with the `settings` and a data frame `cell_types`. That has each type's `n_cells`, its
 #' `status` (`"tested"`, or why not), its numbers of genes that were `filtered`, `tested`, `significant` in any default
-#' contrast and `failed` (which includes those without counts), its `formula` and a `note`.
+#' contrast and `failed` (which includes those without counts), its `formula` and a `note`. `study` has the
+#' subjects, samples (`section`), separate `pieces` of tissue and `cells`, and `notes` say how they were found.
+#' `replicates` gives, for each type and term, the kind of `unit` that replicates it and their number. `scope` says if
+#' the result holds for these samples only.
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 1500, n_genes = 20, niches = c("core", "edge", "stroma"))
 #' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, cell_types = "tumor", threads = 1)
@@ -78,6 +81,7 @@ tidy.smide_spatial_de <- function(x, ..., conf.int = TRUE, conf.level = 0.95) { 
 #' @export
 summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
   check_level(alpha, "alpha", rlang::current_env())
+  object <- current_format(object, rlang::current_env())
   table <- as.data.frame(object)
   groups <- object$groups
   tested <- groups$status == "tested"
@@ -96,9 +100,34 @@ summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
   ))
   groups <- groups[c(setdiff(names(groups), "note"), "note")]
   structure(
-    list(settings = settings, cell_types = groups, cautions = model_caveats(settings$family, settings$spatial)),
+    list(
+      settings = settings, cell_types = groups, study = study_table(tissue), notes = as.character(tissue[["notes"]]),
+      replicates = replicate_table(object), scope = scope_notes(object),
+      cautions = model_caveats(settings$family, settings$spatial)
+    ),
     class = "smide_spatial_de_summary"
   )
+}
+
+# A row for each model and term, with the kind of `unit` that replicates it and their number.
+replicate_table <- function(fit) {
+  rows <- lapply(fit$models, function(one) one$fit$model[["replicates"]][c("term", "unit", "n_units")])
+  known <- lengths(rows) > 0
+  if (any(known)) stack_models(fit$models[known], rows[known])
+}
+
+# Sentences on what limits the results for `term`, to be shown beside them. They name the types unless they hold for all.
+scope_notes <- function(fit, term = fit$settings$term) {
+  groups <- fit$groups[fit$groups$status == "tested", ]
+  notes <- vapply(fit$models, function(one) replicate_note(one$fit$model, term) %||% "", "")
+  if (is.null(fit$settings[["replicates"]]) && identical(term, fit$settings$term)) {
+    # A fit in format 1 has only the note of each group.
+    notes[grepl("these samples only", groups$note)] <- "The result holds for these samples only."
+  }
+  if (isFALSE(fit$settings[["replicates"]]) && nrow(study_table(fit$tissue)) > 1 && !fit$settings$per_sample) {
+    return("No random terms were added for the samples (replicates = FALSE).")
+  }
+  describe_groups(groups[notes != "", ], notes[notes != ""], !all(notes != ""))
 }
 
 #' @export
@@ -108,6 +137,7 @@ print.smide_spatial_de <- function(x, ...) {
   writeLines(c(
     headline(summary),
     sprintf("%d of %d tested genes have p_adjusted < 0.05.", sum(groups$significant), sum(groups$tested)),
+    strwrap(summary$scope, exdent = 2),
     "Use as.data.frame() for the results and summary() for what was chosen."
   ))
   invisible(x)
@@ -132,15 +162,25 @@ print.smide_spatial_de_summary <- function(x, ...) {
     paste0(
       "Cells:     ", settings$n_cells, cli::pluralize(" in {settings$n_samples} sample{?s}"),
       if (!is.null(settings$sample_source)) paste0(" (", settings$sample_source, ")"),
+      if (!is.null(x$study$subject)) {
+        cli::pluralize(" from {length(unique(x$study$subject))} subject{?s} ({settings$subject_source})")
+      },
       if (settings$per_sample) ", fitted one by one"
     ),
+    if (!is.null(settings$assay)) paste("Assay:    ", settings$assay),
     paste("Neighbors:", signif(settings$neighbors_per_cell, 3), "per cell, within radius", signif(settings$radius, 3)),
     paste("Filter:    overlap ratio above", settings$max_overlap_ratio),
     paste0("Model:     ", settings$family, ", spatial field: ", settings$spatial),
     paste("Formula:  ", describe_groups(groups[tested, ], groups$formula[tested])),
-    "",
-    paste("Genes, with significance at p_adjusted <", settings$alpha)
+    describe_replicates(x$replicates),
+    strwrap(x$notes, exdent = 2)
   ))
+  if (nrow(x$study) > 1 || x$study$pieces > 1) {
+    writeLines("")
+    print(utils::head(x$study, max_study_rows), row.names = FALSE)
+    if (nrow(x$study) > max_study_rows) writeLines(sprintf("All %d rows are in `$study`.", nrow(x$study)))
+  }
+  writeLines(c("", paste("Genes, with significance at p_adjusted <", settings$alpha)))
   print(groups[tested, setdiff(names(groups), c("status", "formula", "note"))], row.names = FALSE)
   untested <- groups[!tested, ]
   noted <- groups$note != ""
@@ -151,6 +191,18 @@ print.smide_spatial_de_summary <- function(x, ...) {
   )
   if (length(remarks) > 0) writeLines(c("", strwrap(remarks, exdent = 2)))
   invisible(x)
+}
+
+max_study_rows <- 12
+
+# A line for each term, unless the cells are the replicates of all.
+describe_replicates <- function(replicates) {
+  if (any(replicates$unit != "cell")) {
+    vapply(split(replicates, factor(replicates$term, unique(replicates$term))), function(rows) {
+      units <- describe_groups(rows, paste(rows$n_units, unit_plurals[rows$unit]))
+      paste0("Replicates of ", rows$term[1], ": ", paste(units, collapse = "; "))
+    }, "")
+  }
 }
 
 # Each distinct text once. Unless one holds for all, the groups that it is about follow it.

@@ -10,9 +10,10 @@
 #' * The covariate `leakage`: the log of the factor by which a fitted leak from neighbors of other types raises the
 #'   cell's rate, apart from what a field that all types share would do. For the paper's covariate, write
 #'   `RankNorm(otherct_expr)` and set `adjust_neighbors = FALSE`.
-#' * With several samples, a random intercept for each. With three or more, a reported term that varies within samples
-#'   also gets a random effect per sample, so that samples are the replicates. With two, the result holds for these
-#'   samples only. Random terms that you write for the sample column replace these.
+#' * Random effects that make the subjects the replicates of every term; without enough subjects, the samples; and
+#'   without enough samples, separate pieces of tissue in which the term is constant. A term that varies within the
+#'   units needs three of them. With fewer, the result holds for these samples only. Random terms that you write are
+#'   added to these.
 #' * The spatial field, which never spans two samples.
 #'
 #' Cells with a missing predictor or no counts are not fitted, but still count as neighbors. A further term that does
@@ -37,11 +38,12 @@
 #'
 #' With `checkpoint`, each block is saved as it ends, by the process that fitted it, so workers must see the folder.
 #' After an interrupt, a killed job or a full disk, the same call fits only the blocks that are missing or damaged. A
-#' call with other data or options stops, and leaves the folder as it is.
+#' call with other data or options stops, and leaves the folder as it is. The files of a version of smiDE with other
+#' numerics are kept too, and all genes are fitted again.
 #'
 #' @param x A Seurat, SpatialExperiment or SingleCellExperiment object, or a matrix of raw counts, genes by cells.
-#' @param formula A one-sided formula such as `~ niche + age + (1 | patient)`, as for [smi_de()]. Its first term is
-#'   the one reported.
+#' @param formula A one-sided formula such as `~ niche + age`, as for [smi_de()]. Its first term is the one that
+#'   is reported by default.
 #' @param metadata A data frame with a row per cell, matched by a `cell_ID` column or else by row names. A matrix needs
 #'   it; for an object it adds columns.
 #' @param cell_type The column with the cell types.
@@ -68,6 +70,10 @@
 #' @param BPPARAM A BiocParallel parameter object, whose workers share the blocks of genes.
 #' @param checkpoint A folder in which finished blocks are saved, and from which the same call resumes.
 #' @param verbose Whether to show a progress bar.
+#' @param subject The column with the patients or animals, each of which has one or more samples or cores. The default
+#'   is a column with a usual name, such as `patient`. `FALSE` means that there are none.
+#' @param replicates Whether to add the random effects that make subjects or samples the replicates. With `FALSE` the
+#'   model has only the random terms that you write.
 #' @return A list of class `smide_spatial_de`, which holds only data. Read it with
 #'   [as.data.frame()][as.data.frame.smide_spatial_de], [summary()] or [test_contrasts()]. It refers to the counts, so
 #'   that plots need nothing else; this takes no memory, but a saved fit includes them.
@@ -87,40 +93,45 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
                        spatial = c("gp", "spde", "bym2", "clusters", "none"), adjust_neighbors = TRUE,
                        max_overlap_ratio = 1, targets = NULL, library_size = NULL, assay = NULL, per_sample = FALSE,
                        threads = NULL, BPPARAM = NULL, checkpoint = NULL, # nolint: object_name_linter.
-                       verbose = interactive()) {
+                       verbose = interactive(), subject = NULL, replicates = TRUE) {
   call <- rlang::current_env()
+  local_plain_numbers()
   if (missing(x) || missing(formula)) {
     abort_smide("{.fn spatial_de} needs the data {.arg x} and a {.arg formula} such as {.code ~ niche}.", "argument")
   }
-  formula <- check_formula(formula, call)
+  parsed <- parse_formula(formula, call)
   check_flag(adjust_neighbors, "adjust_neighbors")
   check_flag(per_sample, "per_sample")
+  check_flag(replicates, "replicates")
   check_number(max_overlap_ratio, "max_overlap_ratio", min = 0, finite = FALSE)
   settings <- list(
-    formula = deparse1(formula), family = resolve_family(family, call), adjust_neighbors = adjust_neighbors,
-    max_overlap_ratio = max_overlap_ratio, per_sample = per_sample
+    formula = formula_text(parsed$summands), family = resolve_family(family, call), adjust_neighbors = adjust_neighbors,
+    max_overlap_ratio = max_overlap_ratio, per_sample = per_sample, replicates = replicates,
+    spatial_named = !missing(spatial)
   )
   field <- choose_field(spatial, call)
+  settings$spatial <- field$spec$name %||% "none"
   runner <- block_runner(threads, BPPARAM, checkpoint, verbose, call)
 
-  source <- resolve_study(x, metadata, coords, sample, assay, settings$family != "gaussian", call = call)
-  genes <- tissue_targets(source, targets, call)
-  tissue <- typed_tissue(source, cell_type, library_size, radius, runner$threads, call)
-  plan <- plan_models(formula, field, source, tissue, settings, call)
+  study <- resolve_study(x, metadata, coords, sample, assay, settings$family != "gaussian", call, subject, library_size)
+  genes <- tissue_targets(study, targets, call)
+  tissue <- typed_tissue(study, cell_type, radius, runner$threads, call)
+
+  plan <- plan_models(parsed, field, study, tissue, settings, call)
   overlap <- tissue_overlap(tissue, genes, runner$threads, call)
   built <- build_models(plan, tissue, cell_types, runner$threads, call)
-  models <- fit_models(
-    built$models, tissue, genes, overlap$ratio > max_overlap_ratio, analysis_inputs(plan, tissue, built$models),
-    runner, call
-  )
+
+  runner <- start_run(runner, tissue$counts, genes, analysis_inputs(settings, plan, tissue, built$models), call)
+  learned <- learn_from_genes(tissue, built$models, settings, runner, call)
+  models <- fit_models(built$models, tissue, genes, overlap$ratio > max_overlap_ratio, learned, runner, call)
 
   settings <- c(settings, list(
-    term = names(models[[1]]$fit$model$terms)[1], spatial = field$name %||% "none", cell_type = cell_type,
-    sample_source = source$sample_source, assay = source$assay, neighbors_per_cell = overlap$neighbors_per_cell
+    term = models[[1]]$fit$model$first_term, cell_type = cell_type, sample_source = study$sample_source,
+    subject_source = study[["subject_source"]], assay = study$assay, neighbors_per_cell = overlap$neighbors_per_cell
   ))
   structure(
     list(
-      models = models, groups = built$groups, targets = rownames(tissue$counts)[genes],
+      models = models, groups = built$groups, targets = rownames(tissue$counts)[genes], learned = learned,
       overlap = overlap[c("own", "neighbor", "ratio")], tissue = tissue, settings = settings,
       format_version = format_version
     ),
@@ -128,119 +139,47 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   )
 }
 
-# A `spatial_model` list, or NULL for no field.
+# The field's `spec`, and the `places` of some of a study's cells in it; NULL for no field.
 choose_field <- function(spatial, call) {
   if (is.list(spatial)) {
-    spatial$name <- suppressWarnings(check_spatial_model(spatial, call))
-    return(spatial)
+    spec <- spatial_model_spec(spatial, call)
+    return(list(spec = spec, places = function(study, cells) spatial_model_places(spatial, spec, study, cells, call)))
   }
-  names <- c(gp = "GP_Matern", spde = "GP_INLA", bym2 = "BYM2", clusters = "Independent_clusters", none = NA)
-  name <- names[[match_choice(spatial %||% "none", names(names), "spatial", call)]]
-  if (!is.na(name)) list(name = name)
+  name <- match_choice(spatial %||% "none", c("gp", "spde", "bym2", "clusters", "none"), "spatial", call)
+  own <- function(study, cells) {
+    list(coords = study$coords[cells, , drop = FALSE], sample = droplevels(study$sample[cells]))
+  }
+  if (name != "none") list(spec = field_spec(name), places = own)
 }
 
 # What the models and the plots need to know about every cell, tested or not.
-typed_tissue <- function(source, cell_type, library_size, radius, threads, call) {
-  type <- cell_types(source$table, cell_type, "cell_type", call)
+typed_tissue <- function(study, cell_type, radius, threads, call) {
+  type <- cell_types(study$table, cell_type, "cell_type", call)
   check_type_count(type, call = call)
-  spacing <- nearest_distance(source$coords, source$sample, threads)
+  spacing <- nearest_distance(study$coords, study$sample, threads)
   if (is.na(spacing)) {
     abort_smide(
       c("The cells of each sample share one position.", i = "Check {.arg coords} and {.arg sample}."), "coordinates",
       call = call
     )
   }
-  c(source[c("counts", "ids", "coords", "sample")], list(
-    type = type, library_size = library_sizes(source, library_size, call), spacing = spacing,
-    radius = radius %||% default_radius(spacing)
-  ))
-}
-
-# A cell whose library size is missing is treated as one without counts.
-library_sizes <- function(source, column, call) {
-  sizes <- if (is.null(column)) source$library_size else cell_column(source$table, column, "library_size", call)
-  if (!is.numeric(sizes) || any(sizes < 0 | is.infinite(sizes), na.rm = TRUE)) {
-    abort_smide(
-      if (is.null(column)) {
-        c(
-          "The values of {.arg x} add up to less than zero in some cells, so they cannot be scaled to a common total.",
-          i = "Use counts, or name a column of ones in {.arg library_size} to model the values as they are."
-        )
-      } else {
-        "Column {.val {column}} must hold the library sizes: finite numbers that are not negative."
-      },
-      "library_size",
-      call = call
-    )
-  }
-  data.table::fcoalesce(as.double(sizes), 0)
-}
-
-# `overlap_means()` of the `genes`, on counts scaled to the mean library size.
-tissue_overlap <- function(tissue, genes, threads, call) {
-  scale <- library_scale(tissue$library_size)
-  of_block <- function(counts) {
-    overlap_ratios(counts, tissue$coords, tissue$sample, tissue$type, tissue$radius, scale, threads, call)
-  }
-  on_disk <- is_on_disk(tissue$counts)
-  blocks <- if (on_disk) lapply_gene_blocks(tissue$counts, of_block, genes) else list(of_block(tissue$counts))
-  means <- blocks[[1]]
-  for (part in c("own", "neighbor", "ratio")) {
-    means[[part]] <- do.call(rbind, lapply(blocks, `[[`, part))[rownames(tissue$counts)[genes], , drop = FALSE]
-  }
-  means
+  kept <- c(
+    "counts", "ids", "coords", "sample", "subject", "piece", "is_gene", "symbols", "unmeasured", "library_size",
+    "library_size_source", "library_size_named", "notes"
+  )
+  tissue <- lapply(rlang::set_names(kept), function(name) study[[name]])
+  c(tissue, list(type = type, spacing = spacing, radius = radius %||% default_radius(spacing)))
 }
 
 # All but the counts that the results depend on. A formula can use objects outside the table, so what it gave is
 # included, rounded past the digits in which machines differ.
-analysis_inputs <- function(plan, tissue, models) {
+analysis_inputs <- function(settings, plan, tissue, models) {
   evaluated <- lapply(models, function(one) {
-    numbers <- list(design_matrix(one$model), one$model$offset, lapply(one$model$random, `[`, c("group", "values")))
-    list(one$labels, one$model$formula, fingerprint(round(unlist(numbers, use.names = FALSE), 6) + 0))
+    model <- one$model
+    numbers <- list(design_matrix(model), model$offset, lapply(model$random, `[`, c("group", "values")))
+    field <- model$field[c("spec", "coords", "sample", "centers")]
+    list(one$labels, one$cells, model$formula, field, fingerprint(round(unlist(numbers, use.names = FALSE), 6) + 0))
   })
-  list(plan[c("family", "max_overlap_ratio", "table", "field")], tissue[c("type", "sample", "radius")], evaluated)
-}
-
-# Replaces each element's `model` with its `fit` to the `genes`. A gene that is `filtered` (genes x types) keeps its
-# place in the fit, with the status "overlap" and no estimates.
-fit_models <- function(models, tissue, genes, filtered, inputs, runner, call) {
-  targets <- rownames(tissue$counts)[genes]
-  shared <- lapply(models, function(one) {
-    c(one[c("model", "cells", "response_scale")], list(skipped = targets[which(filtered[, one$labels$cell_type])]))
-  })
-  blocks <- run_blocks(tissue$counts, genes, fit_models_block, shared, inputs, runner, call)
-  models <- Map(function(one, index) {
-    fit <- bind_model_fits(lapply(blocks, `[[`, index))
-    fit <- subset_model_fit(fit, match(targets, fit$targets))
-    fit$engine$status[is.na(fit$targets)] <- "overlap"
-    fit$targets <- targets
-    fit$model <- one$model[names(one$model) != "gene_columns"]
-    fit$model$response_scale <- one$response_scale
-    c(list(fit = fit), one[c("labels", "cells", "covariates")])
-  }, models, seq_along(models))
-  # A gene that a type does not express is no failure.
-  status <- unlist(lapply(models, function(one) one$fit$engine$status))
-  warn_failed_genes(status[!status %in% c("overlap", "no_counts")])
-  models
-}
-
-# The job for `run_blocks()`: every model on one block of genes. The caller has the models, so they are not returned.
-fit_models_block <- function(counts, rows, shared, threads, advance) {
-  genes <- lapply(shared, function(one) rows[!rownames(counts)[rows] %in% one$skipped])
-  work <- (1 + lengths(genes)) * vapply(shared, function(one) length(one$cells), 0)
-  Map(function(one, genes, own_work, work_before) {
-    report <- function(share) advance((work_before + share * own_work) / sum(work))
-    fit <- fit_model(one$model, counts, one$cells, genes, one$response_scale, FALSE, threads, report, call = NULL)
-    report(1)
-    fit[names(fit) != "model"]
-  }, shared, genes, work, cumsum(work) - work)
-}
-
-#' @export
-fitted_models.smide_spatial_de <- function(x, call) { # nolint: object_name_linter.
-  check_fit_version(x, call)
-  lapply(x$models, function(one) {
-    layout <- list(coords = x$tissue$coords[one$cells, , drop = FALSE], sample = droplevels(x$tissue$sample[one$cells]))
-    list(fit = one$fit, labels = one$labels, layout = layout)
-  })
+  cells <- tissue[c("coords", "sample", "subject", "piece", "type", "library_size", "is_gene", "radius")]
+  list(settings, plan$table, cells, evaluated)
 }

@@ -60,6 +60,7 @@
 test_contrasts <- function(fit, comparison = NULL, term = NULL, by = NULL, contrasts = NULL, min_fold_change = 1,
                            level = 0.95, prior_sd = 1) {
   call <- rlang::current_env()
+  local_plain_numbers()
   comparison <- resolve_comparison(comparison, call)
   check_number(min_fold_change, "min_fold_change", min = 1)
   check_level(level, "level", call)

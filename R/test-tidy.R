@@ -30,7 +30,7 @@ resolve_term <- function(models, term, call) {
   if (length(terms) == 0) {
     abort_smide("The model has no predictor to test.", "argument", call = call)
   }
-  term <- term %||% terms[1]
+  term <- term %||% c(intersect(models[[1]][["first_term"]], terms), terms)[1]
   check_string(term, "term", call = call)
   check_known(term, terms, "term", "a term of the model", call)
   term

@@ -45,7 +45,10 @@ the estimate is then penalized, and the test is valid. \code{\link[=results]{res
 
 \code{summary()} returns a list with the \code{settings} and a data frame \code{cell_types}. That has each type's \code{n_cells}, its
 \code{status} (\code{"tested"}, or why not), its numbers of genes that were \code{filtered}, \code{tested}, \code{significant} in any default
-contrast and \code{failed} (which includes those without counts), its \code{formula} and a \code{note}.
+contrast and \code{failed} (which includes those without counts), its \code{formula} and a \code{note}. \code{study} has the
+subjects, samples (\code{section}), separate \code{pieces} of tissue and \code{cells}, and \code{notes} say how they were found.
+\code{replicates} gives, for each type and term, the kind of \code{unit} that replicates it and their number. \code{scope} says if
+the result holds for these samples only.
 }
 \description{
 \code{as.data.frame()} gives a row for each cell type, gene and contrast. \code{tidy()} gives the same rows under broom's

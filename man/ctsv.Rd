@@ -127,7 +127,8 @@ fit <- spatial_de(x, ~niche, BPPARAM = slurm, threads = 4, checkpoint = "niche-b
 
 With \code{checkpoint}, each block is saved as it ends, by the process that fitted it, so workers must see the folder.
 After an interrupt, a killed job or a full disk, the same call fits only the blocks that are missing or damaged. A
-call with other data or options stops, and leaves the folder as it is.
+call with other data or options stops, and leaves the folder as it is. The files of a version of smiDE with other
+numerics are kept too, and all genes are fitted again.
 }
 
 \examples{

@@ -24,14 +24,16 @@ spatial_de(
   threads = NULL,
   BPPARAM = NULL,
   checkpoint = NULL,
-  verbose = interactive()
+  verbose = interactive(),
+  subject = NULL,
+  replicates = TRUE
 )
 }
 \arguments{
 \item{x}{A Seurat, SpatialExperiment or SingleCellExperiment object, or a matrix of raw counts, genes by cells.}
 
-\item{formula}{A one-sided formula such as \code{~ niche + age + (1 | patient)}, as for \code{\link[=smi_de]{smi_de()}}. Its first term is
-the one reported.}
+\item{formula}{A one-sided formula such as \code{~ niche + age}, as for \code{\link[=smi_de]{smi_de()}}. Its first term is the one that
+is reported by default.}
 
 \item{metadata}{A data frame with a row per cell, matched by a \code{cell_ID} column or else by row names. A matrix needs
 it; for an object it adds columns.}
@@ -76,6 +78,12 @@ samples, so that all test the same genes.}
 \item{checkpoint}{A folder in which finished blocks are saved, and from which the same call resumes.}
 
 \item{verbose}{Whether to show a progress bar.}
+
+\item{subject}{The column with the patients or animals, each of which has one or more samples or cores. The default
+is a column with a usual name, such as \code{patient}. \code{FALSE} means that there are none.}
+
+\item{replicates}{Whether to add the random effects that make subjects or samples the replicates. With \code{FALSE} the
+model has only the random terms that you write.}
 }
 \value{
 A list of class \code{smide_spatial_de}, which holds only data. Read it with
@@ -95,9 +103,10 @@ models the counts scaled to the mean library size.
 \item The covariate \code{leakage}: the log of the factor by which a fitted leak from neighbors of other types raises the
 cell's rate, apart from what a field that all types share would do. For the paper's covariate, write
 \code{RankNorm(otherct_expr)} and set \code{adjust_neighbors = FALSE}.
-\item With several samples, a random intercept for each. With three or more, a reported term that varies within samples
-also gets a random effect per sample, so that samples are the replicates. With two, the result holds for these
-samples only. Random terms that you write for the sample column replace these.
+\item Random effects that make the subjects the replicates of every term; without enough subjects, the samples; and
+without enough samples, separate pieces of tissue in which the term is constant. A term that varies within the
+units needs three of them. With fewer, the result holds for these samples only. Random terms that you write are
+added to these.
 \item The spatial field, which never spans two samples.
 }
 
@@ -124,7 +133,8 @@ fit <- spatial_de(x, ~niche, BPPARAM = slurm, threads = 4, checkpoint = "niche-b
 
 With \code{checkpoint}, each block is saved as it ends, by the process that fitted it, so workers must see the folder.
 After an interrupt, a killed job or a full disk, the same call fits only the blocks that are missing or damaged. A
-call with other data or options stops, and leaves the folder as it is.
+call with other data or options stops, and leaves the folder as it is. The files of a version of smiDE with other
+numerics are kept too, and all genes are fitted again.
 }
 
 \examples{

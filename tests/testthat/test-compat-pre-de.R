@@ -7,7 +7,7 @@ test_that("the edge table has each pair once, and a row from each cell to itself
   pre <- find_pairs(cells, split_neighbors_by_colname = "slide")
   expect_identical(class(pre), c("list", "prede"))
   expect_named(pre, c("nblist", "cell_adjacency_dt"))
-  expect_identical(attr(pre, "format_version"), 1L)
+  expect_identical(attr(pre, "format_version"), format_version)
   edges <- pre$cell_adjacency_dt
   expect_named(edges, c(
     "to", "from", "sdimx_begin", "sdimy_begin", "sdimx_end", "sdimy_end", "distance", "weight",

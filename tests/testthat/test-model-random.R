@@ -80,7 +80,7 @@ test_that("degrees of freedom are capped by the levels that replicate a contrast
   cells <- model_study(n_patients = 6)$cells
   cells$slide <- paste(cells$patient, cells$batch)
   cap <- function(formula, term) {
-    model <- build_model(formula, cells)
+    model <- build_model(parse_formula(formula), cells)
     functions <- term_sets(model, term, "pairwise")[[1]]$functions
     unique(design_df(model, functions[, model$design$kept, drop = FALSE]))
   }

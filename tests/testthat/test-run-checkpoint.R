@@ -59,7 +59,7 @@ test_that("a failed write is an error that leaves no file", {
   folder <- withr::local_tempdir()
   dir.create(file.path(folder, "block-00002.rds", "in the way"), recursive = TRUE)
   expect_error(quick_table(checkpoint = folder), "Cannot write", class = "smide_error_checkpoint")
-  expect_identical(list.files(folder), c("block-00001.rds", "block-00002.rds", "manifest.rds"))
+  expect_identical(list.files(folder), c("block-00001.rds", "block-00002.rds", "learned.rds", "manifest.rds"))
 })
 
 test_that("a run that was killed resumes to the same numbers", {

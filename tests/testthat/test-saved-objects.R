@@ -8,12 +8,10 @@ test_that("fits are plain data", {
   expect_true(is_plain(de_fit(de_tissue(n_samples = 3), ~ log(x) + niche, targets = "gene_1")))
 })
 
-test_that("saved fits, neighbors and checkpoints work in a new process", {
+test_that("saved fits and neighbors work in a new process", {
   skip_if_not_installed("callr")
   folder <- withr::local_tempdir()
   file.copy(list.files(test_path("fixtures"), full.names = TRUE), folder, recursive = TRUE)
-  blocks <- list.files(file.path(folder, "checkpoint"), "^block", full.names = TRUE)
-  before <- tools::md5sum(blocks)
   found <- callr::r(wd = folder, function() {
     library(smiDE)
     saved <- readRDS("saved.rds")
@@ -22,10 +20,8 @@ test_that("saved fits, neighbors and checkpoints work in a new process", {
       metadata = saved$cells, cell_type_metadata_colname = "cell_type", sdimx_colname = "x", sdimy_colname = "y",
       split_neighbors_by_colname = "sample", mm_radius = 0.015, verbose = FALSE
     )
-    resumed <- spatial_de(saved$counts, ~niche, saved$cells, sample = "sample", threads = 1, checkpoint = "checkpoint")
     list(
       tables = list(smi_de = test_contrasts(saved$smi_de), spatial_de = as.data.frame(saved$spatial_de)),
-      resumed = as.data.frame(resumed),
       field = results(saved$smi_de, "spatial_random_effect")[[1]],
       cells = smiDE:::gene_on_tissue(saved$spatial_de, saved$spatial_de$models[[1]], "gene_1"),
       neighbors = lapply(list(saved$pre_de, fresh), function(pre) {
@@ -34,10 +30,7 @@ test_that("saved fits, neighbors and checkpoints work in a new process", {
     )
   })
   expected <- readRDS(file.path(folder, "saved.rds"))$tables
-  expect_equal(found$tables, expected)
-  expect_equal(found$resumed, expected$spatial_de)
-  expect_length(blocks, 2)
-  expect_identical(tools::md5sum(blocks), before)
+  for (door in names(expected)) expect_equal(found$tables[[door]][names(expected[[door]])], expected[[door]])
   expect_true(nrow(found$field) > 0 && !anyNA(found$field$re))
   expect_false(anyNA(found$cells$residual))
   expect_equal(found$neighbors[[1]], found$neighbors[[2]])
@@ -47,8 +40,20 @@ test_that("objects in another format are refused", {
   fit <- readRDS(test_path("fixtures", "saved.rds"))$spatial_de
   fit$format_version <- format_version + 1L
   expect_error(summary(fit), class = "smide_error_format")
+})
 
+test_that("a checkpoint with other numerics is kept as it is, and the call says that it fits again", {
+  saved <- readRDS(test_path("fixtures", "saved.rds"))
   folder <- withr::local_tempdir()
-  saveRDS(list(format_version = format_version + 1L), file.path(folder, "manifest.rds"))
-  expect_error(de_fit(de_tissue(), checkpoint = folder), "format", class = "smide_error_checkpoint")
+  file.copy(list.files(test_path("fixtures", "checkpoint"), full.names = TRUE), folder)
+  old_files <- list.files(folder, full.names = TRUE)
+  before <- tools::md5sum(old_files)
+  run <- function(...) as.data.frame(spatial_de(saved$counts, ~niche, saved$cells, sample = "sample", threads = 1, ...))
+  expect_message(first <- run(checkpoint = folder), "fitted again", class = "smide_message_checkpoint")
+  expect_identical(first, run())
+  new_files <- list.files(list.dirs(folder, recursive = FALSE), full.names = TRUE)
+  Sys.setFileTime(new_files, "2001-01-01")
+  expect_no_message(expect_identical(run(checkpoint = folder), first), class = "smide_message_checkpoint")
+  expect_true(length(new_files) > 2 && all(file.mtime(new_files) < as.POSIXct("2002-01-01")))
+  expect_identical(tools::md5sum(old_files), before)
 })

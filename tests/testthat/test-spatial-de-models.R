@@ -1,7 +1,7 @@
 fixed <- "~niche + leakage + offset(log(library_size))"
 four <- de_tissue(n_samples = 4, n_cells = 800)
 four$cells <- transform(four$cells,
-  treated = sample %in% c("sample_1", "sample_2"), patient = toupper(sample), age = as.integer(factor(sample))^2
+  treated = sample %in% c("sample_1", "sample_2"), label = toupper(sample), age = as.integer(factor(sample))^2
 )
 some_samples <- function(n) list(counts = four$counts, cells = four$cells[four$cells$age <= n^2, ])
 
@@ -12,14 +12,8 @@ test_that("the sample terms follow the design", {
   expect_output(print(summary(de_fit(some_samples(2), spatial = "none"))), "these samples only")
   expect_identical(fitted_formula(four), paste(fixed, "+ (1 | sample) + (1 | sample:niche)"))
   expect_match(fitted_formula(four, ~ log(x)), "\\(1 \\| sample\\) \\+ \\(0 \\+ scale\\(log\\(x\\)\\) \\| sample\\)$")
-  expect_match(fitted_formula(four, ~ treated + niche), "size\\)\\) \\+ \\(1 \\| sample\\)$")
+  expect_match(fitted_formula(four, ~treated), "size\\)\\) \\+ \\(1 \\| sample\\)$")
   expect_identical(unique(de_table(four, ~treated, spatial = "none", max_overlap_ratio = Inf)$df <= 2), TRUE)
-})
-
-test_that("the user's own terms for the samples replace ours", {
-  expect_match(fitted_formula(four, ~ niche + (1 | sample)), "size\\)\\)$")
-  expect_match(fitted_formula(four, ~ niche + (1 | patient)), "size\\)\\) \\+ \\(1 \\| sample:niche\\)$")
-  expect_match(fitted_formula(four, ~ niche + patient), "size\\)\\) \\+ \\(1 \\| sample:niche\\)$")
 })
 
 test_that("a treatment without replicates is refused", {
@@ -53,7 +47,7 @@ test_that("a term that one type lacks is reported for the others, with their own
 
 test_that("per_sample fits each sample without the terms that are constant in it, and can be pooled", {
   four$cells$niche[four$cells$sample == "sample_4"] <- "stroma"
-  fit <- de_fit(four, ~ niche + age + (1 | patient), per_sample = TRUE, cell_types = "tumor", max_overlap_ratio = Inf)
+  fit <- de_fit(four, ~ niche + age + (1 | label), per_sample = TRUE, cell_types = "tumor", max_overlap_ratio = Inf)
   groups <- summary(fit)$cell_types
   expect_identical(groups$status[groups$cell_type == "tumor"], c(rep("tested", 3), "constant_predictor"))
   expect_identical(unique(na.omit(groups$formula)), fixed)

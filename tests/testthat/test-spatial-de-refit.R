@@ -14,7 +14,9 @@ test_that("a refit repeats the fit, and its simpler models are those of simpler 
 
 test_that("fitted values and residuals match lmer()", {
   skip_if_not_installed("lme4")
-  fit <- de_fit(tissue, ~ niche + (1 | sample), family = "gaussian", spatial = "none", adjust_neighbors = FALSE)
+  fit <- de_fit(tissue, ~ niche + (1 | sample),
+    family = "gaussian", spatial = "none", adjust_neighbors = FALSE, replicates = FALSE
+  )
   cells <- gene_on_tissue(fit, fit$models[[2]], "gene_1")
   cells$niche <- tissue$cells$niche[match(cells$cell_ID, tissue$cells$cell_ID)]
   oracle <- lme4::lmer(expression ~ niche + (1 | sample), cells)

@@ -34,7 +34,7 @@ test_that("separation between patients is tested on the patients' degrees of fre
 })
 
 test_that("each hypothesis is listed once", {
-  model <- build_model(~ niche + batch + depth, study$cells)
+  model <- build_model(parse_formula(~ niche + batch + depth), study$cells)
   # Three pairs, three levels against the rest, batch, depth, and the joint test of niche.
   expect_equal(vapply(model$tests, ncol, 0L), c(rep(1, 8), 2))
 })

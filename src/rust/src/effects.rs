@@ -27,17 +27,17 @@ pub fn read_field(field: &Arguments) -> Result<Builder<'_>> {
     let (nodes, samples) = (field.points("nodes")?, field.indices("sample")?);
     let loadings = field.indices("loadings")?;
     Ok(match field.value::<String>("name")?.as_str() {
-        "Independent_clusters" => builder(move || Grouped::intercepts(loadings)),
-        "GP_Matern" => {
+        "clusters" => builder(move || Grouped::intercepts(loadings)),
+        "gp" => {
             let options = field.value("options")?;
             let cells = field.optional("cells", Arguments::points)?;
             builder(move || Ok(GaussianProcess::new(loadings, cells, nodes, &samples, &options)))
         }
-        "BYM2" => {
+        "bym2" => {
             let priors = field.value("options")?;
             builder(move || Bym2::new(loadings, &nodes, &samples, priors))
         }
-        "GP_INLA" => {
+        "spde" => {
             let (corners, priors) = (field.indices("triangles")?, field.value("options")?);
             let count = corners.len() / 3;
             let triangles =

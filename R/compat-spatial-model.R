@@ -60,7 +60,9 @@
 #' @name spatial_model
 NULL
 
-spatial_model_names <- c("GP_Matern", "GP_INLA", "BYM2", "Independent_clusters")
+original_field_names <- c(gp = "GP_Matern", spde = "GP_INLA", bym2 = "BYM2", clusters = "Independent_clusters")
+
+spatial_model_names <- unname(original_field_names)
 
 spatial_model_settings <- c(
   "name", "x_coord_col", "y_coord_col", "split_neighbors_by_colname", "k_prop_n", "k", "spatial_random_effect",
@@ -70,56 +72,117 @@ spatial_model_settings <- c(
 
 setting_arg <- function(setting) paste0("spatial_model$", setting)
 
-# The field that `spatial_model` describes on the modeled cells, as plain data. Its `geometry` is what the engine
-# reads; `cells` labels the rows of the predicted field.
-resolve_field <- function(spatial_model, metadata, threads = 1L, call = caller_env()) {
+# The field that `spatial_model` describes on the cells in `metadata`. Its `columns` label the predicted field.
+spatial_model_field <- function(spatial_model, metadata, threads = 1L, call = caller_env()) {
   if (is.null(spatial_model)) {
     return(NULL)
   }
-  name <- check_spatial_model(spatial_model, call)
-  term <- if (name != "GP_INLA") read_field_term(spatial_model[["spatial_random_effect"]], call)
-  has_centers <- !is.null(term) && all(term$centers %in% names(metadata))
-  columns <- field_columns(spatial_model, metadata, term, has_centers, call)
+  spec <- spatial_model_spec(spatial_model, call)
+  term <- read_field_term(spatial_model, spec, call)
+  centers <- given_centers(term, metadata, call)
+  columns <- field_columns(spatial_model, metadata, term, !is.null(centers))
   coords <- cell_coordinates(metadata, columns$coords, setting_arg(c("x_coord_col", "y_coord_col")), call)
   sample <- cell_samples(
     metadata, columns$sample, coords, columns$named, setting_arg("split_neighbors_by_colname"), call
   )
-  extent <- sample_extent(coords, sample)
-  if (extent == 0) {
+  check_cluster_count(spec, nrow(coords), call)
+  c(build_field(spec, coords, sample, centers, threads, call), list(columns = list(
+    coords = unlist(columns$coords), sample = columns$sample,
+    centers = term$centers %||% paste0(unlist(columns$coords), "_cluster")
+  )))
+}
+
+# For `spatial_de()`: the `coords`, `sample` and `centers` of the study's `cells`. They are the study's own, unless
+# `spatial_model` names columns.
+spatial_model_places <- function(spatial_model, spec, study, cells, call) {
+  term <- read_field_term(spatial_model, spec, call)
+  table <- study$table[cells, , drop = FALSE]
+  # An object keeps its coordinates and samples outside its table. Here they go by these names.
+  own <- list(x = study$coords[cells, 1], y = study$coords[cells, 2], sample = droplevels(study$sample[cells]))
+  absent <- setdiff(names(own), names(table))
+  table[absent] <- own[absent]
+  settings <- c("x_coord_col", "y_coord_col")
+  named <- !vapply(spatial_model[settings], is.null, TRUE)
+  coords <- study$coords[cells, , drop = FALSE]
+  if (any(named)) {
+    columns <- Map(`%||%`, unname(spatial_model[settings]), c("x", "y"))
+    coords[, named] <- cell_coordinates(table, columns, setting_arg(settings), call)[, named]
+  }
+  column <- term$sample %||% spatial_model[["split_neighbors_by_colname"]]
+  sample <- if (is.null(column)) {
+    own$sample
+  } else {
+    cell_samples(table, column, coords, TRUE, setting_arg("split_neighbors_by_colname"), call)
+  }
+  check_cluster_count(spec, length(cells), call)
+  list(coords = coords, sample = sample, centers = given_centers(term, table, call))
+}
+
+# The `field_spec()` that the list describes.
+spatial_model_spec <- function(spatial_model, call) {
+  name <- names(original_field_names)[original_field_names == check_spatial_model(spatial_model, call)]
+  number <- function(value, setting, ...) {
+    if (!is.null(value)) check_number(value, setting_arg(setting), ..., call = call)
+    value
+  }
+  shortcuts <- spatial_model[["shortcuts"]] %||% TRUE
+  check_flag(shortcuts, setting_arg("shortcuts"), call = call)
+  fixed <- if (name == "gp") as.list(spatial_model[["fixed"]])
+  rho <- number(fixed[["rho"]], "fixed$rho", min = 0, above = TRUE)
+  if (name == "spde") check_mesh_smoothness(spatial_model[["alpha.inlaprior"]] %||% 2, call)
+  is_bayesian <- name %in% c("spde", "bym2")
+  field_spec(name,
+    method = match_choice(spatial_model[["method"]] %||% "REML", c("REML", "ML"), setting_arg("method"), call),
+    shortcuts = shortcuts, quantiles = field_quantiles(spatial_model, call),
+    n_clusters = if (name != "spde") number(spatial_model[["k"]], "k", min = 2, whole = TRUE),
+    share = if (name != "spde") number(spatial_model[["k_prop_n"]], "k_prop_n", min = 0, max = 1, above = TRUE),
+    smoothness = number(fixed[["nu"]], "fixed$nu", min = 0.1, max = 3), range = if (!is.null(rho)) 1 / rho,
+    n_neighbors = number(spatial_model[["n_neighbors"]], "n_neighbors", min = 1, max = 100, whole = TRUE),
+    max_edge = spatial_model[["max.edge.mesh"]], margin = spatial_model[["offset.mesh"]],
+    sd_prior = if (is_bayesian) read_prior(spatial_model, "prior.sigma.inlaprior", Inf, call),
+    range_prior = if (name == "spde") read_prior(spatial_model, "prior.range.inlaprior", Inf, call),
+    mixing_prior = if (name == "bym2") read_prior(spatial_model, "prior.phi.inlaprior", 1, call)
+  )
+}
+
+check_cluster_count <- function(spec, n_cells, call) {
+  check_number(spec[["n_clusters"]] %||% 2, setting_arg("k"), min = 2, max = n_cells, whole = TRUE, call = call)
+}
+
+check_mesh_smoothness <- function(alpha, call) {
+  if (!isTRUE(alpha == 2)) {
     abort_smide(
-      c("A spatial model needs cells at different places.", i = "Check the coordinates {.val {columns$coords}}."),
-      "coordinates",
+      c(
+        "{.arg spatial_model$alpha.inlaprior} must be 2, not {describe_value(alpha)}.",
+        i = "For another smoothness, use {.code list(name = \"GP_Matern\", fixed = list(nu = ))}."
+      ),
+      "argument",
       call = call
     )
   }
+}
 
-  geometry <- if (name == "GP_INLA") {
-    mesh_geometry(spatial_model, coords, sample, threads, call)
-  } else if (has_centers) {
-    centers <- cell_coordinates(metadata, term$centers, rep(setting_arg("spatial_random_effect"), 2), call)
-    center_geometry(centers, sample)
-  } else {
-    cluster_geometry(spatial_model, name, coords, sample, threads, call)
+read_prior <- function(spatial_model, setting, largest, call) {
+  given <- spatial_model[[setting]]
+  if (is.null(given)) {
+    return(NULL)
   }
-  geometry$name <- name
-  shortcuts <- spatial_model[["shortcuts"]] %||% TRUE
-  check_flag(shortcuts, setting_arg("shortcuts"), call = call)
-  geometry$options <- field_options(spatial_model, name, nrow(geometry$nodes), extent, shortcuts, call)
-  list(
-    name = name,
-    method = match_choice(spatial_model[["method"]] %||% "REML", c("REML", "ML"), setting_arg("method"), call),
-    bayesian = name %in% c("GP_INLA", "BYM2"),
-    correlated = name != "Independent_clusters",
-    shortcuts = shortcuts,
-    quantiles = field_quantiles(spatial_model, call),
-    geometry = geometry,
-    coords = unname(coords),
-    sample = sample,
-    columns = list(
-      coords = unlist(columns$coords), sample = columns$sample,
-      centers = term$centers %||% paste0(unlist(columns$coords), "_cluster")
+  if (!is.numeric(given) || length(given) != 2 || !isTRUE(all(given > 0, given < c(largest, 1)))) {
+    abort_smide(
+      "{.arg {setting_arg(setting)}} must be a positive bound and a probability, such as {.code c(0.5, 0.5)}.",
+      "argument",
+      call = call
     )
-  )
+  }
+  list(bound = as.double(given[[1]]), probability = as.double(given[[2]]))
+}
+
+# The centers that the term names, or NULL if they are to be found by clustering.
+given_centers <- function(term, metadata, call) {
+  if (is.null(term) || (!all(term$centers %in% names(metadata)) && all(endsWith(term$centers, "_cluster")))) {
+    return(NULL)
+  }
+  cell_coordinates(metadata, term$centers, rep(setting_arg("spatial_random_effect"), 2), call)
 }
 
 check_spatial_model <- function(spatial_model, call) {
@@ -155,8 +218,9 @@ check_spatial_model <- function(spatial_model, call) {
 }
 
 # The columns in `~ Matern(1 | x + y %in% sample)`.
-read_field_term <- function(formula, call) {
-  if (is.null(formula)) {
+read_field_term <- function(spatial_model, spec, call) {
+  formula <- spatial_model[["spatial_random_effect"]]
+  if (is.null(formula) || spec$name == "spde") {
     return(NULL)
   }
   variables <- if (is.language(formula)) all.vars(formula)
@@ -169,11 +233,8 @@ read_field_term <- function(formula, call) {
   list(centers = variables[1:2], sample = if (length(variables) == 3) variables[3])
 }
 
-field_columns <- function(spatial_model, metadata, term, has_centers, call) {
+field_columns <- function(spatial_model, metadata, term, has_centers) {
   defaults <- c("sdimx", "sdimy")
-  if (!is.null(term) && !has_centers && !all(endsWith(term$centers, "_cluster"))) {
-    check_columns(metadata, term$centers, setting_arg("spatial_random_effect"), call = call)
-  }
   if (!is.null(term) && !all(defaults %in% names(metadata))) {
     defaults <- if (has_centers) term$centers else sub("_cluster$", "", term$centers)
   }
@@ -186,92 +247,9 @@ field_columns <- function(spatial_model, metadata, term, has_centers, call) {
   )
 }
 
-# The mean of a sample's width and height, averaged over samples.
-sample_extent <- function(coords, sample) {
-  side <- function(values) tapply(values, sample, function(x) diff(range(x)))
-  mean(c(side(coords[, 1]), side(coords[, 2])), na.rm = TRUE)
-}
-
-cluster_geometry <- function(spatial_model, name, coords, sample, threads, call) {
-  k <- spatial_model[["k"]]
-  if (is.null(k)) {
-    share <- spatial_model[["k_prop_n"]] %||% if (name == "Independent_clusters") 0.05 else 0.25
-    check_number(share, setting_arg("k_prop_n"), min = 0, max = 1, above = TRUE, call = call)
-    k <- max(2, floor(nrow(coords) * share))
-  } else {
-    check_number(k, setting_arg("k"), min = 2, max = nrow(coords), whole = TRUE, call = call)
-  }
-  clusters <- cluster_cells(coords, sample, k, threads = threads)
-  list(nodes = clusters$centers, sample = as.integer(clusters$sample), loadings = clusters$cluster, cells = coords)
-}
-
-# One node for each distinct center that the user gave.
-center_geometry <- function(centers, sample) {
-  node <- data.table::frankv(list(sample, centers[, 1], centers[, 2]), ties.method = "dense")
-  first <- match(seq_len(max(node)), node)
-  list(nodes = unname(centers[first, , drop = FALSE]), sample = as.integer(sample)[first], loadings = node)
-}
-
-mesh_geometry <- function(spatial_model, coords, sample, threads, call) {
-  alpha <- spatial_model[["alpha.inlaprior"]] %||% 2
-  if (!isTRUE(alpha == 2)) {
-    abort_smide(
-      c(
-        "{.arg spatial_model$alpha.inlaprior} must be 2, not {describe_value(alpha)}.",
-        i = "For another smoothness, use {.code list(name = \"GP_Matern\", fixed = list(nu = ))}."
-      ),
-      "argument",
-      call = call
-    )
-  }
-  margin <- spatial_model[["offset.mesh"]] %||% c(-0.05, -0.1)
-  mesh <- mesh_cells(coords, sample, spatial_model[["max.edge.mesh"]], margin, threads, call)
-  list(
-    nodes = mesh$nodes, sample = as.integer(mesh$sample), loadings = mesh$corners, weights = mesh$weights,
-    triangles = mesh$triangles
-  )
-}
-
-field_options <- function(spatial_model, name, n_nodes, extent, shortcuts, call) {
-  prior <- function(setting, default, largest = Inf) {
-    given <- spatial_model[[setting]] %||% default
-    if (!is.numeric(given) || length(given) != 2 || !isTRUE(all(given > 0, given < c(largest, 1)))) {
-      abort_smide(
-        "{.arg {setting_arg(setting)}} must be a positive bound and a probability, such as {.code {deparse(default)}}.",
-        "argument",
-        call = call
-      )
-    }
-    list(bound = as.double(given[[1]]), probability = as.double(given[[2]]))
-  }
-  switch(name,
-    GP_Matern = process_options(spatial_model, n_nodes, shortcuts, call),
-    GP_INLA = list(
-      range = prior("prior.range.inlaprior", c(extent, 0.5)), sd = prior("prior.sigma.inlaprior", c(0.5, 0.5))
-    ),
-    BYM2 = list(
-      sd = prior("prior.sigma.inlaprior", c(0.5, 0.5)), mixing = prior("prior.phi.inlaprior", c(0.5, 2 / 3), 1)
-    )
-  )
-}
-
-process_options <- function(spatial_model, n_nodes, shortcuts, call) {
-  fixed <- as.list(spatial_model[["fixed"]])
-  smoothness <- fixed[["nu"]] %||% 0.5
-  check_number(smoothness, setting_arg("fixed$nu"), min = 0.1, max = 3, call = call)
-  rho <- fixed[["rho"]]
-  if (!is.null(rho)) check_number(rho, setting_arg("fixed$rho"), min = 0, above = TRUE, call = call)
-  n_neighbors <- spatial_model[["n_neighbors"]] %||% if (n_nodes <= 200) 30 else 10
-  check_number(n_neighbors, setting_arg("n_neighbors"), min = 1, max = 100, whole = TRUE, call = call)
-  list(
-    smoothness = as.double(smoothness), n_neighbors = as.integer(n_neighbors), tiled = shortcuts && n_nodes > 4000,
-    range = if (!is.null(rho)) 1 / rho
-  )
-}
-
 field_quantiles <- function(spatial_model, call) {
-  quantiles <- spatial_model[["quantiles"]] %||% c(0.025, 0.5, 0.975)
-  if (!is.numeric(quantiles) || !isTRUE(all(quantiles > 0 & quantiles < 1))) {
+  quantiles <- spatial_model[["quantiles"]]
+  if (!is.null(quantiles) && (!is.numeric(quantiles) || !isTRUE(all(quantiles > 0 & quantiles < 1)))) {
     abort_smide("{.arg spatial_model$quantiles} must be probabilities between 0 and 1.", "argument", call = call)
   }
   sort(unique(quantiles))
