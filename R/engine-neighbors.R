@@ -55,16 +55,24 @@ search_foreign <- function(search, cells, type, unit = NULL, threads = 1L) {
   methods::new("dgCMatrix", i = slots$rows, p = slots$starts, x = slots$values, Dim = c(length(cells), length(type)))
 }
 
-search_counts <- function(search, counted, threads = 1L) {
-  call_search(rust_count_neighbors, search, list(counted = as.integer(counted)), threads)$count
+# For each cell, the sum of its neighbors' `amounts`.
+search_counts <- function(search, amounts, threads = 1L) {
+  call_search(rust_count_neighbors, search, list(amounts = as.double(amounts)), threads)$count
 }
 
-# The `niche` of each cell as a code, and the `composition` of each niche (niches x types).
-search_niches <- function(search, type, k, threads = 1L) {
-  found <- call_search(rust_find_niches, search, c(type_arguments(type), list(k = as.integer(k))), threads)
+# The `niche` of each cell as a code, and the `composition` of each niche (niches x types). `content` is a factor of
+# types, or a matrix of spots by types.
+search_niches <- function(search, content, k, threads = 1L) {
+  types <- colnames(content) %||% levels(content)
+  arguments <- if (is.matrix(content)) {
+    list(types = integer(), n_types = length(types), proportions = as.double(t(content)))
+  } else {
+    c(type_arguments(content), list(proportions = double()))
+  }
+  found <- call_search(rust_find_niches, search, c(arguments, list(k = as.integer(k))), threads)
   list(
     niche = replace(found$niche, found$niche > k, NA),
-    composition = matrix(found$composition, ncol = nlevels(type), byrow = TRUE, dimnames = list(NULL, levels(type)))
+    composition = matrix(found$composition, ncol = length(types), byrow = TRUE, dimnames = list(NULL, types))
   )
 }
 

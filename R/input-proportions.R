@@ -16,7 +16,7 @@ read_proportions <- function(proportions, study, x = NULL, call = caller_env()) 
   if (ncol(table) == 1 && !is.numeric(table[[1]])) {
     return(label_composition(table[[1]], call))
   }
-  shares <- as_shares(type_columns(table, study$ids, call), study$ids %||% study$rows, call)
+  shares <- as_shares(type_columns(table, study$ids, call), study$ids, call)
   if (!attr(table, "by_section")) {
     check_section_order(shares, study, call)
   }
@@ -54,8 +54,7 @@ named_proportions <- function(given, study, x, call) {
 
 # Columns of the study's own table, in a form that matches its spots again.
 own_columns <- function(study, columns, types) {
-  table <- stats::setNames(study$table[columns], types)
-  if (is.null(study$ids)) `rownames<-`(table, NULL) else `rownames<-`(table, study$ids)
+  `rownames<-`(stats::setNames(study$table[columns], types), study$ids)
 }
 
 label_composition <- function(labels, call) {
@@ -100,7 +99,7 @@ spots_in_rows <- function(proportions, study, call) {
     colnames(proportions)[!is.na(mangled)] <- study$ids[mangled[!is.na(mangled)]]
   }
   by_name <- n_known(colnames(proportions)) > max(n_known(rownames(proportions)), 0.5 * ncol(proportions))
-  by_size <- (is.null(colnames(proportions)) || is.null(study$ids)) && ncol(proportions) == study$n_columns &&
+  by_size <- is.null(colnames(proportions)) && ncol(proportions) == study$n_columns &&
     nrow(proportions) != study$n_columns
   if (by_name || by_size) {
     if (is.data.frame(proportions) && !is.numeric(proportions[[1]])) {

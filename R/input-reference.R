@@ -43,6 +43,15 @@ read_reference <- function(reference, study, types, call = caller_env()) {
   `dimnames<-`(sweep(values[rows, , drop = FALSE], 2, totals, "/"), list(rownames(study$counts), types))
 }
 
+# A type with less than this share of the top type's level does not express a gene.
+min_reference_level <- 0.1
+
+# From what `read_reference()` returned, which types can express each gene: all, if the reference does not have it.
+expressing_types <- function(reference) {
+  top <- reference[cbind(seq_len(nrow(reference)), max.col(reference, "first"))]
+  is.na(reference) | reference >= min_reference_level * top
+}
+
 # A numeric matrix with names on both sides.
 reference_matrix <- function(reference, abort, call) {
   if (class(reference)[1] == "RCTD") {

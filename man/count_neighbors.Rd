@@ -11,7 +11,8 @@ count_neighbors(
   cell_type = "cell_type",
   sample = NULL,
   coords = NULL,
-  threads = NULL
+  threads = NULL,
+  proportions = NULL
 )
 }
 \arguments{
@@ -21,7 +22,8 @@ count_neighbors(
 counts all. A cell never counts itself.}
 
 \item{radius}{The greatest distance between neighbors, in the unit of the coordinates. The default is 6 times the
-median distance to the nearest cell. One that gives a mean of under 0.1 or over 1,000 neighbors is refused.}
+median distance to the nearest cell. One that gives a mean of under 0.1 or over 1,000 neighbors is refused.
+With \code{proportions} the default is 1.5 times that distance, which reaches the adjacent spots.}
 
 \item{cell_type}{The column of labels.}
 
@@ -31,9 +33,13 @@ own samples, or a usual slide column. \code{FALSE} pools all cells.}
 \item{coords}{The two columns with the coordinates. The default is the object's own, or \code{x} and \code{y}.}
 
 \item{threads}{The number of threads; by default all that the process may use.}
+
+\item{proportions}{For spots, each type's share of each spot, in any form that \code{\link[=ctsv]{ctsv()}} takes. It replaces
+\code{cell_type}, and a spot without proportions holds no type.}
 }
 \value{
-An integer vector in the order of the cells of \code{x}, \code{NA} for a cell of an object that has no position.
+An integer vector in the order of the cells of \code{x}, \code{NA} for a cell of an object that has no position. With
+\code{proportions} it is numeric: the sum of the types' shares over the neighboring spots.
 }
 \description{
 For questions such as: how does a tumor cell change with the number of immune cells within 15 microns?
@@ -42,6 +48,9 @@ For questions such as: how does a tumor cell change with the number of immune ce
 cells <- simulate_tissue(n_cells = 1000, n_genes = 20)$cells
 cells$n_immune <- count_neighbors(cells, c("T_cell", "macrophage"), radius = 0.015)
 table(cells$n_immune, cells$niche)
+
+spots <- simulate_spots(n_genes = 1)
+summary(count_neighbors(spots$cells, "type_1", proportions = spots$proportions))
 }
 \seealso{
 Other spatial predictors: 

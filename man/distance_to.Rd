@@ -11,7 +11,9 @@ distance_to(
   sample = NULL,
   coords = NULL,
   include_self = FALSE,
-  threads = NULL
+  threads = NULL,
+  proportions = NULL,
+  min_share = 0.5
 )
 }
 \arguments{
@@ -31,6 +33,12 @@ own samples, or a usual slide column. \code{FALSE} pools all cells.}
 distance to the nearest other such cell.}
 
 \item{threads}{The number of threads; by default all that the process may use.}
+
+\item{proportions}{For spots, each type's share of each spot, in any form that \code{\link[=ctsv]{ctsv()}} takes. It replaces
+\code{cell_type}, and a spot without proportions holds no type.}
+
+\item{min_share}{With \code{proportions}, the spots to measure to are those in which the types \code{to} together have at
+least this share.}
 }
 \value{
 A numeric vector in the order of the cells of \code{x} and the unit of the coordinates. It is \code{NA}, with a

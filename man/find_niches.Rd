@@ -11,7 +11,8 @@ find_niches(
   cell_type = "cell_type",
   sample = NULL,
   coords = NULL,
-  threads = NULL
+  threads = NULL,
+  proportions = NULL
 )
 }
 \arguments{
@@ -20,7 +21,8 @@ find_niches(
 \item{k}{The number of niches, at most 100. There are fewer if the cells have fewer distinct neighborhoods.}
 
 \item{radius}{The greatest distance between neighbors, in the unit of the coordinates. The default is 6 times the
-median distance to the nearest cell. One that gives a mean of under 0.1 or over 1,000 neighbors is refused.}
+median distance to the nearest cell. One that gives a mean of under 0.1 or over 1,000 neighbors is refused.
+With \code{proportions} the default is 1.5 times that distance, which reaches the adjacent spots.}
 
 \item{cell_type}{The column of labels, with at most 500 types.}
 
@@ -30,6 +32,9 @@ own samples, or a usual slide column. \code{FALSE} pools all cells.}
 \item{coords}{The two columns with the coordinates. The default is the object's own, or \code{x} and \code{y}.}
 
 \item{threads}{The number of threads; by default all that the process may use.}
+
+\item{proportions}{For spots, each type's share of each spot, in any form that \code{\link[=ctsv]{ctsv()}} takes. It replaces
+\code{cell_type}, and a spot without proportions holds no type.}
 }
 \value{
 A factor in the order of the cells of \code{x}, with the levels \code{niche_1} (the largest) to \verb{niche_<k>}. Its

@@ -51,3 +51,25 @@ test_that("a tissue of one type has one niche", {
   expect_message(niche <- find_niches(cells), "only 1 distinct niche")
   expect_identical(as.character(niche), rep("niche_1", 25))
 })
+
+test_that("spots count, are measured to and are clustered by their proportions", {
+  spots <- simulate_spots(1, n_spots = 150, n_types = 3)
+  shares <- spots$proportions
+  apart <- unname(as.matrix(dist(spots$cells[c("x", "y")])))
+  adjacent <- apart <= 1.5
+  shuffled <- shares[c(76:150, 1:75), ]
+
+  counts <- count_neighbors(spots$cells, c("type_1", "type_3"), proportions = shuffled, threads = 1)
+  expect_equal(counts, drop((adjacent - diag(150)) %*% (1 - shares[, 2])))
+  distance <- distance_to(spots$cells, "type_2", include_self = TRUE, proportions = t(shuffled), min_share = 0.7)
+  expect_equal(distance, apply(apart[, shares[, 2] >= 0.7], 1, min))
+  niches <- find_niches(spots$cells, k = 3, proportions = shuffled, threads = 1)
+  means <- rowsum(adjacent %*% shares / rowSums(adjacent), niches) / tabulate(niches)
+  expect_equal(attr(niches, "composition"), means, tolerance = 1e-4)
+  expect_equal(c(find_niches(spots$cells[150:1, ], k = 3, proportions = shares[, 3:1])), rev(c(niches)))
+  unnamed <- `rownames<-`(shares, NULL)
+  expect_equal(count_neighbors(spots$cells[c("x", "y")], c("type_1", "type_3"), proportions = unnamed), counts)
+
+  expect_error(distance_to(spots$cells, "tumor", proportions = shares), "not a type", class = "smide_error")
+  expect_error(distance_to(spots$cells, "type_1", proportions = shares + 1), "min_share", class = "smide_error")
+})

@@ -4,12 +4,12 @@ use extendr_api::prelude::*;
 use extendr_ffi::SEXPTYPE::{INTSXP, REALSXP};
 use smide_core::data::overlap::{Adjacency, Cells, overlap};
 use smide_core::error::{Error, Result};
-use smide_core::spatial::niches::find_niches;
+use smide_core::spatial::niches::{Content, find_niches};
 use smide_core::spatial::radius::{EdgeColumns, Neighborhoods};
 
 use crate::boundary::{in_parallel, respond};
 use crate::convert::Arguments;
-use crate::spatial::{flags, from_one};
+use crate::spatial::from_one;
 
 /// Indexes the cells and runs `answer` on them, unless the number of neighbors per cell is outside
 /// `limits`. R then gets that number alone, and explains it.
@@ -136,9 +136,8 @@ fn rust_foreign_neighbors(arguments: List) -> List {
 fn rust_count_neighbors(arguments: List) -> List {
     respond(arguments, |a| {
         with_search(a, |search| {
-            let counted = flags(a.integers("counted")?);
-            let counts = in_parallel(a, |_| Ok(search.count(&counted)))?;
-            Ok(list!(count = Integers::from_values(counts.iter().map(|&count| count as i32))))
+            let amounts = a.doubles("amounts")?;
+            Ok(list!(count = in_parallel(a, |_| Ok(search.count(amounts)))?))
         })
     })
 }
@@ -148,7 +147,11 @@ fn rust_find_niches(arguments: List) -> List {
     respond(arguments, |a| {
         with_search(a, |search| {
             let (types, n_types, k) = (a.indices("types")?, a.value("n_types")?, a.value("k")?);
-            let niches = in_parallel(a, |_| Ok(find_niches(&search, &types, n_types, k)))?;
+            let content = match a.doubles("proportions")? {
+                [] => Content::Labels(&types),
+                proportions => Content::Proportions(proportions),
+            };
+            let niches = in_parallel(a, |_| Ok(find_niches(&search, content, n_types, k)))?;
             // R reads a code past the last niche as missing.
             let niche = from_one(niches.niche.iter().map(|niche| niche.unwrap_or(k)));
             Ok(list!(niche = niche, composition = niches.composition.concat()))

@@ -21,17 +21,36 @@ pub struct Niches {
     pub composition: Vec<Vec<f64>>,
 }
 
-/// At most `k` niches, shared by all samples. A cell is part of its own neighborhood. A type code of
-/// `n_types` or more means no label.
-pub fn find_niches(around: &Neighborhoods, types: &[usize], n_types: usize, k: usize) -> Niches {
-    let mut shares = vec![0f32; types.len() * n_types];
+/// What each cell or spot is made of.
+#[derive(Clone, Copy)]
+pub enum Content<'a> {
+    /// A code of `n_types` or more means no label.
+    Labels(&'a [usize]),
+    /// The `n_types` shares of each spot in turn.
+    Proportions(&'a [f64]),
+}
+
+impl Content<'_> {
+    fn add_to(self, shares: &mut [f32], cell: usize) {
+        match self {
+            Self::Labels(codes) => shares.get_mut(codes[cell]).into_iter().for_each(|n| *n += 1.0),
+            // Multiples of 2^-14 add up exactly, so the order of the spots changes nothing.
+            Self::Proportions(all) => {
+                let own = &all[cell * shares.len()..];
+                let rounded = |share: f64| ((share * 16384.0).round() / 16384.0) as f32;
+                shares.iter_mut().zip(own).for_each(|(sum, &share)| *sum += rounded(share));
+            }
+        }
+    }
+}
+
+/// At most `k` niches, shared by all samples. A cell is part of its own neighborhood.
+pub fn find_niches(around: &Neighborhoods, content: Content, n_types: usize, k: usize) -> Niches {
+    let mut shares = vec![0f32; around.n_cells() * n_types];
     shares.par_chunks_mut(n_types).enumerate().for_each_init(Vec::new, |buffer, (cell, shares)| {
         let cells =
             around.around(cell, buffer).iter().map(|neighbor| neighbor.cell as usize).chain([cell]);
-        cells
-            .map(|cell| types[cell])
-            .filter(|&code| code < n_types)
-            .for_each(|code| shares[code] += 1.0);
+        cells.for_each(|cell| content.add_to(shares, cell));
         let total = shares.iter().sum::<f32>().max(1.0);
         shares.iter_mut().for_each(|share| *share /= total);
     });
@@ -46,7 +65,7 @@ pub fn find_niches(around: &Neighborhoods, types: &[usize], n_types: usize, k: u
     let trial: Vec<&[f32]> =
         rows.iter().copied().step_by(rows.len().div_ceil(TRIAL_CELLS).max(1)).collect();
 
-    let mut niches = Niches { niche: vec![None; types.len()], composition: Vec::new() };
+    let mut niches = Niches { niche: vec![None; around.n_cells()], composition: Vec::new() };
     if rows.is_empty() {
         return niches;
     }

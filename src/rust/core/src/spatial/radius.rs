@@ -129,10 +129,10 @@ impl Neighborhoods {
         totals.map(|total| total as f64 / n_probes)
     }
 
-    /// For each cell, how many of its neighbors are `counted`.
-    pub fn count(&self, counted: &[bool]) -> Vec<usize> {
+    /// For each cell, the sum of its neighbors' `amounts`.
+    pub fn count(&self, amounts: &[f64]) -> Vec<f64> {
         let count = |buffer: &mut _, cell| {
-            self.around(cell, buffer).iter().filter(|n| counted[n.cell as usize]).count()
+            self.around(cell, buffer).iter().fold(0.0, |sum, n| sum + amounts[n.cell as usize])
         };
         (0..self.n_cells()).into_par_iter().map_init(Vec::new, count).collect()
     }
