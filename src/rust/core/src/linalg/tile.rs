@@ -132,11 +132,8 @@ pub fn times<'a>(simd: impl Simd, pairs: impl Iterator<Item = (&'a Tile, &'a Col
             sums[k % 4] = add_scaled(simd, sums[k % 4], x[k], &a[k]);
         }
     }
-    let halves = [0, 2].map(
-        #[inline(always)]
-        |k| add_scaled(simd, sums[k], 1.0, &sums[k + 1]),
-    );
-    add_scaled(simd, halves[0], 1.0, &halves[1])
+    let (left, right) = (add_scaled(simd, sums[0], 1.0, &sums[1]), add_scaled(simd, sums[2], 1.0, &sums[3]));
+    add_scaled(simd, left, 1.0, &right)
 }
 
 /// The sum of `a' x` over the `pairs`.
