@@ -132,7 +132,8 @@ pub fn times<'a>(simd: impl Simd, pairs: impl Iterator<Item = (&'a Tile, &'a Col
             sums[k % 4] = add_scaled(simd, sums[k % 4], x[k], &a[k]);
         }
     }
-    let (left, right) = (add_scaled(simd, sums[0], 1.0, &sums[1]), add_scaled(simd, sums[2], 1.0, &sums[3]));
+    let (left, right) =
+        (add_scaled(simd, sums[0], 1.0, &sums[1]), add_scaled(simd, sums[2], 1.0, &sums[3]));
     add_scaled(simd, left, 1.0, &right)
 }
 

@@ -12,8 +12,10 @@ mod within_clusters;
 use rayon::slice::ParallelSliceMut;
 
 use crate::batch::leave_if_stopped;
-use crate::linalg::sparse::Entry;
+use crate::linalg::sparse::{Entry, add_product};
 use crate::math::parameter::Parameter;
+use crate::math::simd::dot;
+use crate::vectorized;
 
 /// One nonzero of `Z` for each cell: which effect the cell takes, and times what.
 pub struct Loading {
@@ -87,6 +89,11 @@ pub trait RandomEffect: Send + Sync {
 
     fn loadings(&self) -> Vec<Loading>;
 
+    /// The part of the mean that a loading adds to.
+    fn part_of_loading(&self, _index: usize) -> usize {
+        0
+    }
+
     /// The nonzeros of one triangle of `Q`, each once.
     fn entries(&self) -> &[Entry];
 
@@ -97,6 +104,29 @@ pub trait RandomEffect: Send + Sync {
     }
 
     fn precision(&self, theta: &[f64], out: &mut Precision);
+
+    /// `out += Q x`
+    fn add_times(&self, precision: &Precision, x: &[f64], out: &mut [f64]) {
+        add_product(self.entries(), &precision.values, x, out);
+    }
+
+    /// `out += (dQ / dtheta_k) x`
+    fn add_slope_times(&self, precision: &Precision, k: usize, x: &[f64], out: &mut [f64]) {
+        add_product(self.entries(), &precision.slopes[k], x, out);
+    }
+
+    /// For each parameter `k`, the matrix `M' (dQ / dtheta_k) M`, where `M` has these `columns`.
+    fn slope_forms(&self, precision: &Precision, columns: &[&[f64]]) -> Vec<Vec<f64>> {
+        let form = |k: usize| {
+            let column_of = |column: &&[f64]| {
+                let mut image = vec![0.0; column.len()];
+                self.add_slope_times(precision, k, column, &mut image);
+                columns.iter().map(move |other| vectorized!(dot(other, &image)))
+            };
+            columns.iter().flat_map(column_of).collect()
+        };
+        (0..precision.slopes.len()).map(form).collect()
+    }
 
     /// The matrix of `r_k' Q^-1 r_l`, where `pulls[k]` is `r_k = -(dQ / dtheta_k) u`.
     fn pull_products(
