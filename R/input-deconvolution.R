@@ -106,3 +106,18 @@ stored_weights <- function(x, name) {
 
 # What Seurat's `TransferData()` and cell2location put before the names of the types.
 type_prefix <- "^(prediction\\.score\\.|(means|q[0-9]+)_?(cell_abundance_w_sf|per_cluster_mu_fg)_)"
+
+max_types <- 200
+
+check_proportion_types <- function(n_types, call) {
+  if (n_types < 1 || n_types > max_types) {
+    abort_smide(
+      c(
+        "{.arg proportions} has {n_types} cell types; it must have 1 to {max_types}.",
+        i = "If its columns are spots, give them the names that they have in {.arg x}."
+      ),
+      "proportions",
+      call = call
+    )
+  }
+}

@@ -1,7 +1,5 @@
 # The `proportions` argument, in the forms that users have it.
 
-max_types <- 200
-
 # `list(types, proportions)`, with a row per spot of `study` that sums to 1 or is missing; or for single cells
 # `list(types, labels)`. `x` is the user's object, of which `proportions` may name a part.
 read_proportions <- function(proportions, study, x = NULL, call = caller_env()) {
@@ -111,19 +109,6 @@ spots_in_rows <- function(proportions, study, call) {
   check_proportion_types(ncol(proportions), call)
   colnames(proportions) <- colnames(proportions) %||% paste0("type_", seq_len(ncol(proportions)))
   proportions
-}
-
-check_proportion_types <- function(n_types, call) {
-  if (n_types < 1 || n_types > max_types) {
-    abort_smide(
-      c(
-        "{.arg proportions} has {n_types} cell types; it must have 1 to {max_types}.",
-        i = "If its columns are spots, give them the names that they have in {.arg x}."
-      ),
-      "proportions",
-      call = call
-    )
-  }
 }
 
 # The columns that are cell types, as a matrix under the types' own names.
