@@ -2,6 +2,7 @@
 
 use extendr_api::prelude::*;
 
+mod background;
 mod boundary;
 mod convert;
 mod covariates;

@@ -19,6 +19,8 @@ pub enum Failure {
     TooFewCounts,
     /// A Gaussian response that the predictors fit exactly.
     NoVariation,
+    /// Too many of the counts leaked in from other cells.
+    Leakage,
     NotConverged,
     /// A matrix that should be positive definite is not, to working precision.
     Singular,
@@ -33,6 +35,7 @@ impl Failure {
             Self::NoCounts => "no_counts",
             Self::TooFewCounts => "too_few_counts",
             Self::NoVariation => "no_variation",
+            Self::Leakage => "leakage",
             Self::NotConverged => "not_converged",
             Self::Singular => "singular",
             Self::Internal => "internal_error",

@@ -1,5 +1,6 @@
 //! Expression matrices and what is computed from a cell's neighbors.
 
+pub mod background;
 pub mod counts;
 pub mod covariate;
 mod lags;

@@ -3,17 +3,21 @@
 use std::time::Instant;
 
 use super::inference::{influence, uncertainty};
-use super::laplace::{Criterion, Gene, Laplace};
+use super::laplace::{Criterion, Laplace};
+use super::load::Loader;
 use super::model::{Method, Model};
 use super::optimizer::{Optimum, Tolerance, maximize, values};
 use super::posterior::integrate;
-use super::separation::{Separation, fit_pilot, fixed_gram};
+use super::result::GeneFit;
+use super::separation::{Separation, fit_pilot, may_be_separated};
 use super::system::Term;
-use crate::data::counts::GeneRow;
-use crate::data::covariate::CovariateSummary;
+use crate::batch::{Progress, map_genes};
+use crate::data::background::{Background, BackgroundWorkspace};
+use crate::data::counts::{GeneRow, GeneRows, SparseColumns};
+use crate::data::covariate::{CovariateWorkspace, Covariates};
 use crate::error::Failure;
-use crate::family::likelihood::{CellTerm, Response};
-use crate::linalg::dense::{DenseCholesky, dependent_columns, positive_part};
+use crate::family::likelihood::CellTerm;
+use crate::linalg::dense::{DenseCholesky, positive_part};
 use crate::math::parameter::{Parameter, Scale};
 use crate::math::simd::{add_scaled, dot, sum};
 use crate::random::Start;
@@ -23,113 +27,89 @@ use crate::vectorized;
 /// On the log scale, this one already means that typical levels differ three-hundredfold.
 const LARGEST_LOG_VARIANCE: f64 = 16.0;
 
-/// Matrices are stored by column. A dropped covariate has a NaN coefficient and no variance.
-#[derive(Default)]
-pub struct GeneFit {
-    pub coefficients: Vec<f64>,
-    pub covariance: Vec<f64>,
-    /// See [`super::inference::Uncertainty`]; empty without random effects.
-    pub covariance_spread: Vec<f64>,
-    pub dispersion: f64,
-    pub dispersion_se: f64,
-    pub log_likelihood: f64,
-    pub iterations: usize,
-    pub seconds: f64,
-    /// Each random effect's description.
-    pub terms: Vec<Vec<f64>>,
-    /// Posterior SDs of a Bayesian field's description.
-    pub field_uncertainty: Vec<f64>,
-    pub field: Vec<f64>,
-    pub field_se: Vec<f64>,
-    pub covariates: Vec<CovariateSummary>,
-    pub stratum_sums: Vec<f64>,
-    pub stratum_positive: Vec<f64>,
-    /// The directions without a finite estimate; empty unless the gene is separated.
-    pub unbounded: Vec<f64>,
-    /// One per test, NaN unless separation touches it.
-    pub likelihood_ratios: Vec<f64>,
+/// The pilot of a sum ends with a step that changes the fit by less than this.
+const ROUGH_PILOT: f64 = 1.0;
+
+/// The genes of one call, and what differs between them.
+#[derive(Clone, Copy)]
+pub struct Genes<'a> {
+    pub counts: SparseColumns<'a>,
+    /// The rows of `counts` to fit.
+    pub rows: &'a [usize],
+    pub covariates: &'a Covariates<'a>,
+    pub background: Option<&'a dyn Background>,
 }
 
-pub struct Workspace<'a> {
+/// Fits `genes` on the current thread pool.
+pub fn fit_genes(model: &Model, genes: Genes, progress: &Progress) -> Vec<GeneFit> {
+    let rows = GeneRows::gather(genes.counts, genes.rows, &model.columns);
+    let new_workspace = || Workspace::new(model, genes);
+    let fits = map_genes(genes.rows.len(), progress, new_workspace, |position, work| {
+        let (began, mut fit) = (Instant::now(), GeneFit::default());
+        match work.fit(position, rows.gene(position), &mut fit) {
+            Ok(()) => Ok(GeneFit { seconds: Some(began.elapsed().as_secs_f64()), ..fit }),
+            Err(failure) => Ok(GeneFit {
+                failure: Some(failure),
+                stratum_sums: fit.stratum_sums,
+                stratum_positive: fit.stratum_positive,
+                background_summary: fit.background_summary,
+                ..Default::default()
+            }),
+        }
+    });
+    let failed = |failure| GeneFit { failure: Some(failure), ..Default::default() };
+    fits.into_iter().map(|fit| fit.unwrap_or_else(failed)).collect()
+}
+
+struct Workspace<'a> {
     model: &'a Model,
-    gene: Gene<'a>,
+    loader: Loader<'a>,
+    covariates: (&'a Covariates<'a>, CovariateWorkspace),
+    background: Option<Box<dyn BackgroundWorkspace + 'a>>,
     pilot: Laplace<'a>,
     mixed: Option<Laplace<'a>>,
-    /// The response and the covariates in the caller's order of cells.
-    given_response: Vec<f64>,
-    given_covariates: Vec<f64>,
-    /// The coefficients that come closest to adding 1 to every linear predictor.
-    constant: Vec<f64>,
-    /// `ln(sum(exp(offset)))`
-    log_exposure: f64,
-    n_strata: usize,
 }
 
 impl<'a> Workspace<'a> {
-    pub fn new(model: &'a Model) -> Self {
-        let (n_cells, n_fixed) = (model.order.len(), model.fixed.n_fixed);
-        let mut gene = Gene {
-            response: Response { values: vec![0.0; n_cells], gamma_terms: Default::default() },
-            offset: &model.offset,
-            covariates: vec![0.0; n_cells * model.n_covariates],
-            fixed_precision: vec![0.0; n_fixed * n_fixed],
-            n_dropped: 0,
-        };
-        let mut pilot = Laplace::new(&model.fixed, n_cells);
-        (n_fixed - model.n_covariates..n_fixed)
-            .for_each(|k| gene.fixed_precision[k * (n_fixed + 1)] = 1.0);
-        let mut constant = vec![0.0; n_fixed];
-        if let Ok(gram) = DenseCholesky::of(&fixed_gram(&mut pilot, &gene, |_| 1.0)) {
-            model.fixed.design.add_transposed(&gene.covariates, &vec![1.0; n_cells], &mut constant);
-            gram.solve(&mut constant);
-        }
-        let largest = model.offset.iter().copied().fold(f64::MIN, f64::max);
+    fn new(model: &'a Model, genes: Genes<'a>) -> Self {
+        let mut pilot = Laplace::new(&model.fixed);
         Self {
             model,
+            loader: Loader::new(model, &mut pilot),
+            covariates: (genes.covariates, genes.covariates.workspace()),
+            background: genes.background.map(Background::workspace),
             pilot,
-            mixed: model.mixed.as_ref().map(|system| Laplace::new(system, n_cells)),
-            given_response: vec![0.0; n_cells],
-            given_covariates: gene.covariates.clone(),
-            gene,
-            constant,
-            log_exposure: largest
-                + model.offset.iter().map(|x| (x - largest).exp()).sum::<f64>().ln(),
-            n_strata: model.strata.iter().max().map_or(0, |last| last + 1),
+            mixed: model.mixed.as_ref().map(Laplace::new),
         }
     }
 
-    /// `fill_covariates` gets the gene's values and writes its covariates, in the caller's order.
-    pub fn fit(
-        &mut self,
-        row: GeneRow,
-        fill_covariates: impl FnOnce(&[f64], &mut [f64]) -> Vec<CovariateSummary>,
-    ) -> Result<GeneFit, Failure> {
-        let began = Instant::now();
-        let mut fit = GeneFit::default();
-        self.load_response(row, &mut fit)?;
-        let dropped = self.load_covariates(row, fill_covariates, &mut fit);
+    fn fit(&mut self, position: usize, row: GeneRow, fit: &mut GeneFit) -> Result<(), Failure> {
+        self.loader.load_response(row, fit)?;
+        if let Some(background) = &mut self.background {
+            self.loader.load_background(position, &mut **background, fit)?;
+        }
+        let (covariates, work) = &mut self.covariates;
+        let fill = |values: &[f64], out: &mut [f64]| covariates.fill(position, values, work, out);
+        let dropped = self.loader.load_covariates(fill, &mut self.pilot, fit);
 
-        let separation = self.run_pilot()?;
-        if let Some(separation) = &separation {
-            self.set_pseudo_counts(separation, 1.0);
-            self.run_pilot()?;
-        }
-        let optimum = self.maximize(&mut fit)?;
+        let separation = self.start()?;
+        let optimum = self.maximize(fit)?;
         match self.mixed {
-            Some(_) => self.summarize_mixed(&optimum, &mut fit)?,
-            None => self.summarize_fixed(&mut fit)?,
+            Some(_) => self.summarize_mixed(&optimum, fit)?,
+            None => self.summarize_fixed(fit)?,
         }
-        fit.likelihood_ratios = vec![f64::NAN; self.model.tests.len()];
         if let Some(separation) = separation {
             self.set_pseudo_counts(&separation, 0.0);
             let (tests, tolerance) = (&self.model.tests, self.tolerance().gain);
             let laplace = self.mixed.as_mut().unwrap_or(&mut self.pilot);
             let start = (&optimum.point, &fit.covariance[..]);
+            let gene = &mut self.loader.gene;
             fit.likelihood_ratios =
-                separation.likelihood_ratios(laplace, &mut self.gene, start, tests, tolerance);
+                separation.likelihood_ratios(laplace, gene, start, tests, tolerance);
             fit.unbounded = separation.directions;
         }
-        let n_fixed = fit.coefficients.len();
+        let n_fixed = self.model.n_coefficients();
+        fit.split_off_rates(n_fixed);
         for added in fit.covariates.iter().map(|covariate| &covariate.added_covariance) {
             let columns = added.chunks_exact(added.len().isqrt().max(1));
             for (column, added) in fit.covariance.chunks_exact_mut(n_fixed).zip(columns) {
@@ -140,77 +120,45 @@ impl<'a> Workspace<'a> {
             fit.covariance[k * (n_fixed + 1)] = 0.0;
             fit.coefficients[k] = f64::NAN;
         }
-        fit.seconds = began.elapsed().as_secs_f64();
-        Ok(fit)
-    }
-
-    fn load_response(&mut self, row: GeneRow, fit: &mut GeneFit) -> Result<(), Failure> {
-        let (model, response) = (self.model, &mut self.gene.response);
-        if row.values.iter().all(|&value| value == 0.0) {
-            return Err(Failure::NoCounts);
-        }
-        response.values.fill(0.0);
-        (fit.stratum_sums, fit.stratum_positive) =
-            (vec![0.0; self.n_strata], vec![0.0; self.n_strata]);
-        for (cell, value) in row.iter() {
-            let value = model.response_scale.as_ref().map_or(value, |scale| value * scale[cell]);
-            response.values[cell] = value;
-            fit.stratum_sums[model.strata[cell]] += value;
-            fit.stratum_positive[model.strata[cell]] += f64::from(value > 0.0);
-        }
-        if model.options.family.is_count() {
-            response.gamma_terms.tally(row.values.iter().copied());
-        }
         Ok(())
     }
 
-    /// Returns the coefficients of the covariates that are constant, or repeat other predictors.
-    fn load_covariates(
-        &mut self,
-        row: GeneRow,
-        fill: impl FnOnce(&[f64], &mut [f64]) -> Vec<CovariateSummary>,
-        fit: &mut GeneFit,
-    ) -> Vec<usize> {
-        let (order, n_fixed) = (&self.model.order, self.model.fixed.n_fixed);
-        self.gene.fixed_precision.fill(0.0);
-        if self.model.n_covariates == 0 {
-            return Vec::new();
+    /// Leaves in `pilot` a Poisson or least-squares fit of the predictors alone.
+    fn start(&mut self) -> Result<Option<Separation>, Failure> {
+        let is_sum = self.pilot.predictor.mean.is_sum();
+        let mut separation = None;
+        if !is_sum
+            || (self.model.n_own_parts() == 1
+                && may_be_separated(&mut self.pilot, &self.loader.gene))
+        {
+            separation = self.run_plain_pilot()?;
         }
-        self.given_response.fill(0.0);
-        row.iter().for_each(|(cell, value)| self.given_response[order[cell]] = value);
-        fit.covariates = fill(&self.given_response, &mut self.given_covariates);
-        let given = self.given_covariates.chunks_exact(order.len());
-        for (column, given) in self.gene.covariates.chunks_exact_mut(order.len()).zip(given) {
-            column.iter_mut().zip(order).for_each(|(value, &cell)| *value = given[cell]);
+        if let Some(separation) = &separation {
+            self.set_pseudo_counts(separation, 1.0);
+            if !is_sum {
+                self.run_plain_pilot()?;
+            }
         }
-
-        let n_shared = n_fixed - self.model.n_covariates;
-        let dependent = dependent_columns(&fixed_gram(&mut self.pilot, &self.gene, |_| 1.0));
-        let dropped: Vec<usize> =
-            dependent.into_iter().map(|(k, _)| k).filter(|&k| k >= n_shared).collect();
-        for &k in &dropped {
-            self.gene.covariates[(k - n_shared) * order.len()..][..order.len()].fill(0.0);
-            self.gene.fixed_precision[k * (n_fixed + 1)] = 1.0;
+        if is_sum {
+            let start = self.loader.add_background(&mut self.pilot);
+            self.pilot.restart(self.model.options.family.pilot(), &start);
+            self.pilot.find_mode(&self.loader.gene, &[], ROUGH_PILOT)?;
         }
-        self.gene.n_dropped = dropped.len();
-        dropped
+        Ok(separation)
     }
 
     fn set_pseudo_counts(&mut self, separation: &Separation, weight: f64) {
         for &(cell, count) in &separation.pseudo_counts {
-            self.gene.response.values[cell] = weight * count;
+            self.loader.gene.response.values[cell] = weight * count;
         }
     }
 
-    /// A Poisson or least-squares fit of the predictors alone, which starts the full fit.
-    fn run_pilot(&mut self) -> Result<Option<Separation>, Failure> {
-        let family = self.model.options.family;
-        self.pilot.restart(family.pilot(), &[]);
-        if family.is_count() {
-            let log_rate = vectorized!(sum(&self.gene.response.values)).ln() - self.log_exposure;
-            add_scaled(&mut self.pilot.latent, log_rate, &self.constant);
-        }
-        fit_pilot(&mut self.pilot, &self.gene)
+    fn run_plain_pilot(&mut self) -> Result<Option<Separation>, Failure> {
+        let (family, gene) = (self.model.options.family, &self.loader.gene);
+        let total = || vectorized!(sum(&gene.response.values));
+        let start = if family.is_count() { self.loader.pooled_fit(total()) } else { Vec::new() };
+        self.pilot.restart(family.pilot(), &start);
+        fit_pilot(&mut self.pilot, gene)
     }
 
     /// With a field, the search stops once more steps would move no test. Cheaper models go further.
@@ -236,10 +184,12 @@ impl<'a> Workspace<'a> {
 
     /// Shares the variance that the pilot leaves between the dispersion and the random terms.
     fn starting_parameters(&self) -> Result<Vec<Parameter>, Failure> {
-        let (family, values) = (self.model.options.family, &self.gene.response.values);
+        let (family, values) = (self.model.options.family, &self.loader.gene.response.values);
         let n_cells = values.len() as f64;
-        let excess =
-            self.pilot.likelihood.excess_variance(self.model.fixed.n_fixed - self.gene.n_dropped);
+        let excess = self
+            .pilot
+            .likelihood
+            .excess_variance(self.model.fixed.n_fixed - self.loader.gene.n_dropped);
         let terms = self.model.mixed.as_ref().map_or(&[][..], |system| &system.terms);
         let (unit, random, dispersion) = if family.is_count() {
             let excess = if excess > 0.0 { excess.min(100.0) } else { 0.0 };
@@ -274,31 +224,32 @@ impl<'a> Workspace<'a> {
             (self.model.options.family, self.pilot.coefficients().to_vec());
         let laplace = self.mixed.as_mut().unwrap_or(&mut self.pilot);
         laplace.restart(family, &coefficients);
-        let optimum = maximize(laplace, &self.gene, parameters, criterion, tolerance)?;
+        let optimum = maximize(laplace, &self.loader.gene, parameters, criterion, tolerance)?;
         let point = &optimum.point;
-        fit.iterations = optimum.iterations;
+        fit.iterations = Some(optimum.iterations);
         fit.coefficients = laplace.coefficients().to_vec();
-        fit.log_likelihood = point.value + optimum.remaining_gain
-            - laplace.system.log_prior(&values(&point.parameters));
+        let log_prior = laplace.system.log_prior(&values(&point.parameters));
+        fit.log_likelihood = Some(point.value + optimum.remaining_gain - log_prior);
 
         let (dispersion, slope) = family.reported_dispersion(laplace.dispersion);
         let information = point.derivatives.information.last().copied().unwrap_or(f64::NAN);
-        (fit.dispersion, fit.dispersion_se) = (dispersion, slope.abs() / information.sqrt());
+        (fit.dispersion, fit.dispersion_se) =
+            (Some(dispersion), Some(slope.abs() / information.sqrt()));
         Ok(optimum)
     }
 
     /// As in `glm.nb`, `glm` and `lm`: the expected information, and the maximized likelihood.
     fn summarize_fixed(&mut self, fit: &mut GeneFit) -> Result<(), Failure> {
-        let (laplace, gene) = (&mut self.pilot, &self.gene);
+        let (laplace, gene) = (&mut self.pilot, &self.loader.gene);
         let (_, slope) = laplace.family.reported_dispersion(laplace.dispersion);
         let (_, curvature) = laplace.likelihood.dispersion_derivatives(&gene.response);
-        fit.dispersion_se = slope.abs() / (-curvature).sqrt();
+        fit.dispersion_se = Some(slope.abs() / (-curvature).sqrt());
         laplace.likelihood.cell_terms(
             CellTerm::ExpectedWeight,
             &gene.response,
-            &mut laplace.per_cell[0],
+            &mut laplace.per_cell,
         );
-        std::mem::swap(&mut laplace.likelihood.weight, &mut laplace.per_cell[0]);
+        std::mem::swap(&mut laplace.likelihood.weight, &mut laplace.per_cell);
         laplace.factorize(gene)?;
         fit.covariance = laplace.fixed_columns().covariance;
         if !laplace.family.is_count() {
@@ -308,12 +259,12 @@ impl<'a> Workspace<'a> {
                 &[laplace.dispersion * (1.0 - n_estimated / gene.offset.len() as f64)],
             );
         }
-        fit.log_likelihood = laplace.likelihood.total;
+        fit.log_likelihood = Some(laplace.likelihood.total);
         Ok(())
     }
 
     fn summarize_mixed(&mut self, optimum: &Optimum, fit: &mut GeneFit) -> Result<(), Failure> {
-        let (options, criterion, gene) = (self.model.options, self.criterion(), &self.gene);
+        let (options, criterion, gene) = (self.model.options, self.criterion(), &self.loader.gene);
         let laplace = self.mixed.as_mut().expect("the model has random effects");
         let (system, point) = (laplace.system, &optimum.point);
         // The results follow the optimizer's last step to first order.
@@ -321,10 +272,16 @@ impl<'a> Workspace<'a> {
         let theta = values(&point.stepped(&optimum.remaining_step, &mut latent));
         fit.coefficients = latent[..system.n_fixed].to_vec();
         if let Some(&dispersion) = theta.get(system.n_random_parameters()) {
-            fit.dispersion = options.family.reported_dispersion(dispersion).0;
+            fit.dispersion = Some(options.family.reported_dispersion(dispersion).0);
         }
         let describe = |term: &Term| term.effect.describe(&theta[term.parameters.clone()]);
-        fit.terms = system.terms.iter().map(describe).collect();
+        let (grouped, field) = system.terms.split_at(self.model.n_grouped);
+        fit.random_covariance = grouped.iter().flat_map(describe).collect();
+        fit.field_parameters = field.iter().flat_map(describe).collect();
+        if let [variance] = fit.field_parameters[..] {
+            // Independent clusters are an ordinary term, with a variance.
+            fit.field_parameters = vec![variance.sqrt(), f64::NAN, f64::NAN];
+        }
         let last = system.terms.last().expect("the model has random effects");
         if options.keep_field {
             let nodes = last.latent.start..last.latent.start + last.effect.n_field_nodes();
@@ -332,15 +289,16 @@ impl<'a> Workspace<'a> {
             let variance = |node: usize| {
                 laplace.inverse.values[system.pattern.position([node as u32; 2]) as usize]
             };
-            fit.field_se = nodes.map(|node| variance(node).max(0.0).sqrt()).collect();
+            if system.bayesian_term(&theta).is_some() {
+                fit.field_se = nodes.map(|node| variance(node).max(0.0).sqrt()).collect();
+            }
         }
 
         let fixed = laplace.fixed_columns();
         // A field's many effects bias the joint mode of `b`, most where counts are sparse.
-        let drift = match (options.correlated_field, criterion) {
-            (false, _) => Vec::new(),
-            (true, Criterion::Restricted) => laplace.marginal_drift(gene, &fixed)?,
-            (true, _) => point.derivatives.drift[..system.n_fixed].to_vec(),
+        let drift = match options.correlated_field || laplace.predictor.mean.is_sum() {
+            true => laplace.marginal_drift(gene, &point.derivatives, criterion, &fixed)?,
+            false => Vec::new(),
         };
         let mut influence = || influence(laplace, gene, &fixed, &self.model.order);
         let omitted =
@@ -351,7 +309,7 @@ impl<'a> Workspace<'a> {
         if let Some(field) = system.bayesian_term(&theta) {
             let posterior = integrate(laplace, gene, point, &fit.covariance, field)?;
             (fit.coefficients, fit.covariance) = (posterior.mean, posterior.scale);
-            *fit.terms.last_mut().expect("the field is the last term") = posterior.field_mean;
+            fit.field_parameters = posterior.field_mean;
             fit.field_uncertainty = posterior.field_sd;
         } else {
             let mut moved = fit.covariance.clone();

@@ -11,7 +11,7 @@ use crate::family::likelihood::CellTerm;
 use crate::linalg::dense::times;
 use crate::linalg::sparse::add_product;
 use crate::math::parameter::{Parameter, Scale};
-use crate::math::simd::{add_scaled, dot, update};
+use crate::math::simd::{add_scaled, dot};
 use crate::vectorized;
 
 pub struct Derivatives {
@@ -53,9 +53,13 @@ impl Laplace<'_> {
         }
 
         let pulls = out.sensitivity.clone();
-        out.sensitivity.append(&mut out.drift);
+        out.sensitivity.extend_from_slice(&out.drift);
         self.cholesky.solve(&mut out.sensitivity);
-        out.drift = out.sensitivity.split_off(pulls.len());
+        let drift = out.sensitivity.split_off(pulls.len());
+        out.drift = match self.predictor.mean.is_sum() {
+            true => self.solve_observed(gene, &out.drift, &drift),
+            false => drift,
+        };
         for (k, pull) in pulls.chunks_exact(system.size()).enumerate() {
             out.gradient[k] += vectorized!(dot(&out.drift, pull));
             let diagonal = k * (n_parameters + 1);
@@ -74,29 +78,39 @@ impl Laplace<'_> {
         Ok(out)
     }
 
-    /// From the joint mode of `b` to where it maximizes the marginal likelihood, to first order.
-    /// It needs the leverages that the derivatives of the restricted likelihood left, and changes them.
+    /// From the present `b` to where it maximizes the marginal likelihood, to first order. It needs
+    /// the leverages that the `derivatives` left, and changes them.
     pub fn marginal_drift(
         &mut self,
         gene: &Gene,
+        derivatives: &Derivatives,
+        criterion: Criterion,
         fixed: &FixedColumns,
     ) -> Result<Vec<f64>, Failure> {
-        // a' H_uu^-1 a = a' H^-1 a - |L^-1 M' a|^2, where cov(b) = L L'.
-        let size = self.system.size();
-        let rows = fixed.whitened_rows()?;
-        let [leverages, own] = &mut self.per_cell;
-        for k in 0..self.system.n_fixed {
-            let column: Vec<f64> = rows[k..].iter().step_by(rows.len() / size).copied().collect();
-            own.fill(0.0);
-            self.system.design.add_times(&gene.covariates, &column, own);
-            vectorized!(update(leverages, [own], |leverage, [own]| leverage - own * own));
+        let (size, n_fixed) = (self.system.size(), self.system.n_fixed);
+        let mut drift = vec![0.0; n_fixed];
+        if criterion == Criterion::Restricted {
+            // H_uu^-1 = H^-1 - M cov(b)^-1 M', where M is the columns of H^-1 for b.
+            let rows = fixed.whitened_rows()?;
+            for k in 0..n_fixed {
+                let column: Vec<f64> = rows[k..].iter().step_by(n_fixed).copied().collect();
+                self.predictor.times(&gene.covariates, &column, &mut self.change);
+                self.predictor.remove_direction(&self.change, &mut self.leverages);
+            }
+            self.find_skew(gene);
+        } else {
+            drift.copy_from_slice(&derivatives.drift[..n_fixed]);
         }
-        self.find_skew(gene);
-        Ok(times(&fixed.columns, &self.skew).iter().map(|shift| -0.5 * shift).collect())
+        let mut skew =
+            if criterion == Criterion::Restricted { self.skew.clone() } else { vec![0.0; size] };
+        let weights = &self.likelihood.weight;
+        self.predictor.add_missing_skew(&gene.covariates, weights, &self.leverages, &mut skew);
+        add_scaled(&mut drift, -0.5, &times(&fixed.columns, &skew));
+        Ok(drift)
     }
 
-    /// Leaves the selected inverse in `inverse`, each cell's `a' H^-1 a` in `per_cell[0]`, and a
-    /// fresh `skew`. Where `b` is not integrated out, the inverse is that of `H_uu`.
+    /// Leaves the selected inverse in `inverse`, with fresh `leverages` and `skew`.
+    /// Where `b` is not integrated out, the inverse is that of `H_uu`.
     pub fn find_leverages(&mut self, gene: &Gene, criterion: Criterion) -> Result<(), Failure> {
         let system = self.system;
         self.inverse.compute(&self.cholesky);
@@ -108,22 +122,17 @@ impl Laplace<'_> {
                 *value -= dot(left, right);
             }
         }
-        system.design.quadratic_forms(
-            &gene.covariates,
-            &self.inverse.values,
-            &mut self.per_cell[0],
-        );
+        self.predictor.find_leverages(&gene.covariates, &self.inverse.values, &mut self.leverages);
         self.find_skew(gene);
         Ok(())
     }
 
     fn find_skew(&mut self, gene: &Gene) {
-        let [leverages, terms] = &mut self.per_cell;
         self.skew.fill(0.0);
         if self.family.is_count() {
-            self.likelihood.cell_terms(CellTerm::WeightSlope, &gene.response, terms);
-            vectorized!(update(terms, [leverages], |slope, [leverage]| slope * leverage));
-            self.system.design.add_transposed(&gene.covariates, terms, &mut self.skew);
+            self.likelihood.cell_terms(CellTerm::WeightSlope, &gene.response, &mut self.per_cell);
+            let weights = [&self.likelihood.weight[..], &self.per_cell[..]];
+            self.predictor.add_skew(&gene.covariates, weights, &self.leverages, &mut self.skew);
         }
     }
 
@@ -169,13 +178,13 @@ impl Laplace<'_> {
         out.gradient[k] = slope;
         // The curvature on the working scale, which is positive far more widely than the plain one.
         out.information[k * (k + 2)] = (curvature + slope / at.scale.stretch(at.value)).abs();
-        let [leverages, terms] = &mut self.per_cell;
+        let (leverages, terms) = (&self.leverages.total, &mut self.per_cell);
         if integrates {
             self.likelihood.cell_terms(CellTerm::WeightByDispersion, &gene.response, terms);
             out.gradient[k] -= 0.5 * vectorized!(dot(leverages, terms));
         }
         self.likelihood.cell_terms(CellTerm::ScoreByDispersion, &gene.response, terms);
         let pull = &mut out.sensitivity[k * self.system.size()..];
-        self.system.design.add_transposed(&gene.covariates, terms, pull);
+        self.predictor.add_transposed(&gene.covariates, terms, pull);
     }
 }

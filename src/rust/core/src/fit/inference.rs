@@ -90,18 +90,22 @@ pub fn influence(
     fixed: &FixedColumns,
     order: &[usize],
 ) -> Influence {
-    let (system, own) = (laplace.system, &mut laplace.per_cell[0]);
+    let (system, predictor) = (laplace.system, &laplace.predictor);
     let mut influence = Influence {
         values: vec![0.0; order.len() * system.n_fixed],
         weights: vec![0.0; order.len()],
         dispersion: laplace.likelihood.noise_variance(),
     };
-    let weights = &laplace.likelihood.weight;
-    order.iter().zip(weights).for_each(|(&cell, &weight)| influence.weights[cell] = weight);
+    // The field acts on the first part of the mean.
+    let share = |index: usize| predictor.mean.shares(0).map_or(1.0, |shares| shares[index]);
+    let weights: Vec<f64> =
+        laplace.likelihood.weight.iter().enumerate().map(|(index, w)| w * share(index)).collect();
+    for (index, &cell) in order.iter().enumerate() {
+        influence.weights[cell] = weights[index] * share(index);
+    }
     for (k, column) in fixed.columns.chunks_exact(system.size()).enumerate() {
-        own.fill(0.0);
-        system.design.add_times(&gene.covariates, column, own);
-        for ((&cell, value), weight) in order.iter().zip(&*own).zip(weights) {
+        predictor.times(&gene.covariates, column, &mut laplace.change);
+        for ((&cell, value), weight) in order.iter().zip(laplace.change.link()).zip(&weights) {
             influence.values[cell * system.n_fixed + k] = value * weight;
         }
     }
@@ -130,10 +134,10 @@ fn covariance_slope(
         let slopes = &precision.slopes[k - term.parameters.start];
         return sandwich(term.effect.entries(), slopes, term.latent.clone());
     }
-    let weights = &mut laplace.per_cell[1];
+    let weights = &mut laplace.per_cell;
     laplace.likelihood.cell_terms(CellTerm::WeightByDispersion, &gene.response, weights);
     laplace.matrix.fill(0.0);
-    system.design.add_gram(&gene.covariates, weights, &mut laplace.matrix);
+    laplace.predictor.add_gram(&gene.covariates, weights, &mut laplace.matrix);
     let nonzero = system.pattern.entries().zip(&laplace.matrix).filter(|(_, value)| **value != 0.0);
     let (entries, values): (Vec<Entry>, Vec<f64>) = nonzero.unzip();
     sandwich(&entries, &values, 0..system.size())

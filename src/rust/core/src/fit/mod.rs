@@ -9,14 +9,18 @@ mod gene;
 mod gradient;
 mod inference;
 mod laplace;
+mod load;
 mod model;
 mod optimizer;
 mod posterior;
+mod predictor;
+mod result;
 mod separation;
 mod system;
 
-pub use gene::GeneFit;
+pub use gene::{Genes, fit_genes};
 pub use model::{Method, Model, Options, Problem};
+pub use result::{GeneFit, Shape};
 
 #[cfg(test)]
 mod tests;

@@ -296,7 +296,9 @@ pub fn maximize(
     let (mut promised, mut is_stuck) = (0.0, false);
     for iteration in 1..=MAX_ITERATIONS {
         let theta = values(&parameters);
-        let reached = laplace.find_mode(gene, &theta, allowed_change).and_then(|change| {
+        // The weights of a sum change faster with the mode.
+        let allowed = allowed_change * if laplace.predictor.mean.is_sum() { 0.01 } else { 1.0 };
+        let reached = laplace.find_mode(gene, &theta, allowed).and_then(|change| {
             if let Some(best) = best.as_ref().filter(|_| !is_stuck) {
                 let slack = tolerance.gain + 0.1 * (change + best.mode_change);
                 if laplace.objective(gene, criterion)? + system.log_prior(&theta)

@@ -22,14 +22,10 @@ pub struct Separation {
     pub directions: Vec<f64>,
 }
 
-/// `X' diag(weights) X`, plus the prior precision of `b`, from a system without random terms.
-pub fn fixed_gram(pilot: &mut Laplace, gene: &Gene, weight: impl Fn(usize) -> f64) -> Vec<f64> {
-    let weights = &mut pilot.per_cell[1];
-    weights.iter_mut().enumerate().for_each(|(cell, value)| *value = weight(cell));
-    pilot.matrix.fill(0.0);
-    pilot.system.design.add_gram(&gene.covariates, weights, &mut pilot.matrix);
-    let positions = pilot.system.fixed_positions.iter().zip(&gene.fixed_precision);
-    positions.map(|(&position, prior)| pilot.matrix[position as usize] + prior).collect()
+/// Only if the cells with counts leave a direction of `b` open can the likelihood rise without end.
+pub fn may_be_separated(pilot: &mut Laplace, gene: &Gene) -> bool {
+    let has_counts = |cell: usize| f64::from(gene.response.values[cell] > 0.0);
+    !dependent_columns(&pilot.fixed_gram(gene, has_counts)).is_empty()
 }
 
 /// Fits the pilot roughly, or as far as it takes to see that it diverges.
@@ -38,7 +34,7 @@ pub fn fit_pilot(pilot: &mut Laplace, gene: &Gene) -> Result<Option<Separation>,
     for _ in 0..200 {
         let change = pilot.newton_step(gene)?;
         let n_moving =
-            vectorized!(sum_by([&pilot.eta_step], |[step]| f64::from(step.abs() > SHORT_STEP)));
+            vectorized!(sum_by([pilot.change.link()], |[step]| f64::from(step.abs() > SHORT_STEP)));
         if n_moving == 0.0 || !pilot.family.is_count() {
             return Ok(None);
         }
@@ -50,10 +46,10 @@ pub fn fit_pilot(pilot: &mut Laplace, gene: &Gene) -> Result<Option<Separation>,
 }
 
 fn describe_divergence(pilot: &mut Laplace, gene: &Gene) -> Result<Option<Separation>, Failure> {
-    let falling = pilot.eta_step.iter().zip(&gene.response.values);
+    let falling = pilot.change.link().iter().zip(&gene.response.values);
     let falling: Vec<bool> = falling.map(|(&step, &count)| step < -0.01 && count == 0.0).collect();
-    let everywhere = fixed_gram(pilot, gene, |_| 1.0);
-    let unbounded = dependent_columns(&fixed_gram(pilot, gene, |cell| f64::from(!falling[cell])));
+    let everywhere = pilot.fixed_gram(gene, |_| 1.0);
+    let unbounded = dependent_columns(&pilot.fixed_gram(gene, |cell| f64::from(!falling[cell])));
     if unbounded.is_empty() {
         return Ok(None);
     }
@@ -67,7 +63,8 @@ fn describe_divergence(pilot: &mut Laplace, gene: &Gene) -> Result<Option<Separa
     }
 
     pilot.find_leverages(gene, Criterion::Restricted)?;
-    let leverage = |cell: usize| pilot.likelihood.weight[cell] * pilot.per_cell[0][cell].max(0.0);
+    let leverage =
+        |cell: usize| pilot.likelihood.weight[cell] * pilot.leverages.total[cell].max(0.0);
     let cells = || (0..falling.len()).filter(|&cell| falling[cell]);
     let scale = 0.5 * unbounded.len() as f64 / cells().map(leverage).sum::<f64>();
     let pseudo_counts = cells().map(|cell| (cell, scale * leverage(cell))).collect();
@@ -94,17 +91,17 @@ impl Separation {
     ) -> Vec<f64> {
         let n_fixed = laplace.system.n_fixed;
         // A faint ridge halts the infinite estimates where their likelihood has all but leveled off.
-        let mut free = gene.fixed_precision.clone();
+        let mut free = gene.prior.precision.clone();
         for (k, variance) in covariance.iter().enumerate().step_by(n_fixed + 1) {
             let is_unbounded =
                 self.directions[k % n_fixed..].iter().step_by(n_fixed).any(|&x| x != 0.0);
             free[k] += if is_unbounded { 1e-7 / variance } else { 0.0 };
         }
         let mut best_under = |test: &[f64]| {
-            gene.fixed_precision.copy_from_slice(&free);
+            gene.prior.precision.copy_from_slice(&free);
             for contrast in test.chunks_exact(n_fixed) {
                 let weight = CONSTRAINT_WEIGHT / dot(contrast, &times(covariance, contrast));
-                for (column, &entry) in gene.fixed_precision.chunks_exact_mut(n_fixed).zip(contrast)
+                for (column, &entry) in gene.prior.precision.chunks_exact_mut(n_fixed).zip(contrast)
                 {
                     add_scaled(column, weight * entry, contrast);
                 }

@@ -45,10 +45,9 @@ impl Term {
     }
 
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.effect
-            .loadings()
-            .into_iter()
-            .map(|loading| Slot::from_loading(loading, self.latent.start))
+        self.effect.loadings().into_iter().enumerate().map(|(index, loading)| {
+            Slot::from_loading(loading, self.latent.start, self.effect.part_of_loading(index))
+        })
     }
 
     fn entries(&self) -> impl Iterator<Item = Entry> {

@@ -1,7 +1,7 @@
 //! The analytic gradient against finite differences, for each family and kind of random effect.
 
-use super::design::Slot;
-use super::laplace::{Criterion, Gene, Laplace};
+use super::design::{Multiplier, Slot};
+use super::laplace::{Criterion, FixedPrior, Gene, Laplace};
 use super::optimizer::{Point, values};
 use super::system::{System, Term};
 use crate::family::likelihood::{Family, Response};
@@ -91,24 +91,34 @@ fn gradients_match_finite_differences() {
         (0..2 * N_CELLS).map(|i| if i < N_CELLS { 1.0 } else { noise(i, 5) }).collect();
     let counts: Vec<f64> =
         (0..N_CELLS).map(|cell| (6.0 * noise(cell, 6).powi(3)).floor()).collect();
-    let mut response = Response { values: counts.clone(), gamma_terms: Default::default() };
-    response.gamma_terms.tally(counts.into_iter());
-    let gene = Gene {
-        response,
-        offset: &[0.1; N_CELLS],
-        covariates: Vec::new(),
-        fixed_precision: vec![0.0; 4],
-        n_dropped: 0,
-    };
-    for effect in effects() {
-        let crossed = Grouped::intercepts((0..N_CELLS).map(|cell| cell % 7).collect()).unwrap();
-        let terms = Term::stack(2, vec![Box::new(crossed), effect]);
-        let slots =
-            Slot::pack(&design, N_CELLS).into_iter().chain(terms.iter().flat_map(Term::slots));
-        let system = System::new(2, slots.collect(), terms).unwrap();
-        for family in [Family::NegativeBinomial, Family::Poisson, Family::Gaussian] {
-            for criterion in [Criterion::Restricted, Criterion::MarginalAtMode] {
-                check_gradient(&system, &gene, family, criterion);
+    let offsets = (0..3 * N_CELLS).map(|i| if i < N_CELLS { 0.1 } else { noise(i, 7).ln() - 0.5 });
+    for n_background in [0, 2] {
+        let mut response = Response { values: counts.clone(), gamma_terms: Default::default() };
+        response.gamma_terms.tally(counts.iter().copied());
+        let mut gene = Gene {
+            response,
+            offset: offsets.clone().take((1 + n_background) * N_CELLS).collect(),
+            covariates: Vec::new(),
+            prior: FixedPrior::flat(2 + n_background),
+            n_dropped: 0,
+        };
+        (0..n_background).for_each(|k| gene.prior.add_single(2 + k, -0.2, 6.0));
+        for effect in effects() {
+            let crossed = Grouped::intercepts((0..N_CELLS).map(|cell| cell % 7).collect()).unwrap();
+            let terms = Term::stack(2 + n_background, vec![Box::new(crossed), effect]);
+            let mut slots = Slot::pack(&design, &[0, 0], N_CELLS);
+            slots.extend((0..n_background).map(|k| Slot {
+                effects: vec![2 + k as u32; N_CELLS],
+                multiplier: Multiplier::One,
+                part: 1 + k,
+            }));
+            slots.extend(terms.iter().flat_map(Term::slots));
+            let system = System::new(2 + n_background, slots, terms).unwrap();
+            let families = [Family::NegativeBinomial, Family::Poisson, Family::Gaussian];
+            for family in families.into_iter().filter(|f| f.is_count() || n_background == 0) {
+                for criterion in [Criterion::Restricted, Criterion::MarginalAtMode] {
+                    check_gradient(&system, &gene, family, criterion);
+                }
             }
         }
     }
@@ -117,12 +127,12 @@ fn gradients_match_finite_differences() {
 fn check_gradient(system: &System, gene: &Gene, family: Family, criterion: Criterion) {
     let starts = system.terms.iter().flat_map(|term| term.effect.start(START));
     let parameters: Vec<_> = starts.chain(family.dispersion(0.7, 1.0)).collect();
-    let mut laplace = Laplace::new(system, N_CELLS);
+    let mut laplace = Laplace::new(system);
     laplace.restart(family, &[]);
     let mut at = |k: usize, step: f64| {
         let mut moved = parameters.clone();
         moved[k].value += step;
-        laplace.find_mode(gene, &values(&moved), 1e-20).unwrap();
+        laplace.find_mode(gene, &values(&moved), 1e-18).unwrap();
         Point::at_mode(&mut laplace, gene, moved, criterion, 0.0).unwrap()
     };
     for (k, ours) in at(0, 0.0).derivatives.gradient.into_iter().enumerate() {
