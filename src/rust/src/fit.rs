@@ -4,10 +4,11 @@ use extendr_api::prelude::*;
 use smide_core::data::covariate::Covariates;
 use smide_core::error::{Error, Result};
 use smide_core::fit::{GeneFit, Genes, Model, Problem, Shape, fit_genes};
+use smide_core::spots::fit_spots;
 
 use crate::boundary::{in_parallel, respond};
 use crate::convert::Arguments;
-use crate::{background, covariates, effects};
+use crate::{background, covariates, effects, spots};
 
 #[extendr]
 fn rust_fit(arguments: List) -> List {
@@ -34,19 +35,28 @@ fn rust_fit(arguments: List) -> List {
             strata: a.indices("strata")?,
             tests: tests.collect::<Result<_>>()?,
         };
-        let (fits, shape, n_summaries) = in_parallel(a, |progress| {
+        let mixture = a.optional("mixture", Arguments::list)?.map(spots::read).transpose()?;
+        let (fits, shape, n_summaries, of_types) = in_parallel(a, |progress| {
             problem.grouped = grouped.into_iter().map(|build| build()).collect::<Result<_>>()?;
             problem.field = field.map(|build| build()).transpose()?;
             let background = background.map(|build| build()).transpose()?;
             let background = background.as_deref();
             problem.n_background = background.map_or(0, |source| source.n_columns());
             let covariates = &Covariates::new(covariates, counts, &rows, problem.cells.len());
-            let model = Model::new(problem)?;
             let genes = Genes { counts, rows: &rows, covariates, background };
+            if let Some(mixture) = mixture {
+                let (fits, of_types, shape) = fit_spots(problem, mixture, genes, progress)?;
+                return Ok((fits, shape, 0, Some(of_types)));
+            }
+            let model = Model::new(problem)?;
             let n_summaries = background.map_or(0, |source| source.n_summaries());
-            Ok((fit_genes(&model, genes, progress), model.shape(), n_summaries))
+            Ok((fit_genes(&model, genes, progress), model.shape(), n_summaries, None))
         })?;
-        to_list(&fits, shape, n_summaries)
+        let fits = to_list(&fits, shape, n_summaries)?;
+        Ok(match of_types {
+            Some(of_types) => spots::with_types(fits, &of_types),
+            None => fits,
+        })
     })
 }
 

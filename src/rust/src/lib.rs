@@ -11,6 +11,7 @@ mod effects;
 mod fit;
 mod neighbors;
 mod spatial;
+mod spots;
 
 // The count respects the process's CPU affinity and its container's quota.
 #[extendr]

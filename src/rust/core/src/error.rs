@@ -21,6 +21,8 @@ pub enum Failure {
     NoVariation,
     /// Too many of the counts leaked in from other cells.
     Leakage,
+    /// In spots, a cell type makes too little of the gene to be tested.
+    MinorSource,
     NotConverged,
     /// A matrix that should be positive definite is not, to working precision.
     Singular,
@@ -36,6 +38,7 @@ impl Failure {
             Self::TooFewCounts => "too_few_counts",
             Self::NoVariation => "no_variation",
             Self::Leakage => "leakage",
+            Self::MinorSource => "minor_source",
             Self::NotConverged => "not_converged",
             Self::Singular => "singular",
             Self::Internal => "internal_error",

@@ -18,3 +18,5 @@ pub mod random;
 
 pub mod ctsv;
 pub mod fit;
+
+pub mod spots;

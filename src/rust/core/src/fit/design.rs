@@ -86,6 +86,12 @@ impl Slot {
         order
     }
 
+    /// A copy whose effects lie `first` further on in the latent vector.
+    pub fn moved(&self, first: usize, multiplier: Multiplier) -> Self {
+        let effects = self.effects.iter().map(|effect| effect.saturating_add(first as u32));
+        Self { effects: effects.collect(), multiplier, part: self.part }
+    }
+
     pub fn reorder(&mut self, order: &[usize]) {
         self.effects = order.iter().map(|&cell| self.effects[cell]).collect();
         if let Multiplier::Shared(values) = &mut self.multiplier {

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::given::Solution;
 use super::inference::{influence, uncertainty};
 use super::laplace::{Criterion, Laplace};
 use super::load::Loader;
@@ -28,7 +29,7 @@ use crate::vectorized;
 const LARGEST_LOG_VARIANCE: f64 = 16.0;
 
 /// The pilot of a sum ends with a step that changes the fit by less than this.
-const ROUGH_PILOT: f64 = 1.0;
+pub const ROUGH_PILOT: f64 = 1.0;
 
 /// The genes of one call, and what differs between them.
 #[derive(Clone, Copy)]
@@ -61,17 +62,17 @@ pub fn fit_genes(model: &Model, genes: Genes, progress: &Progress) -> Vec<GeneFi
     fits.into_iter().map(|fit| fit.unwrap_or_else(failed)).collect()
 }
 
-struct Workspace<'a> {
-    model: &'a Model,
-    loader: Loader<'a>,
+pub struct Workspace<'a> {
+    pub(super) model: &'a Model,
+    pub(super) loader: Loader<'a>,
     covariates: (&'a Covariates<'a>, CovariateWorkspace),
     background: Option<Box<dyn BackgroundWorkspace + 'a>>,
-    pilot: Laplace<'a>,
-    mixed: Option<Laplace<'a>>,
+    pub(super) pilot: Laplace<'a>,
+    pub(super) mixed: Option<Laplace<'a>>,
 }
 
 impl<'a> Workspace<'a> {
-    fn new(model: &'a Model, genes: Genes<'a>) -> Self {
+    pub fn new(model: &'a Model, genes: Genes<'a>) -> Self {
         let mut pilot = Laplace::new(&model.fixed);
         Self {
             model,
@@ -93,7 +94,7 @@ impl<'a> Workspace<'a> {
         let dropped = self.loader.load_covariates(fill, &mut self.pilot, fit);
 
         let separation = self.start()?;
-        let optimum = self.maximize(fit)?;
+        let optimum = self.maximize(fit, None)?;
         match self.mixed {
             Some(_) => self.summarize_mixed(&optimum, fit)?,
             None => self.summarize_fixed(fit)?,
@@ -217,13 +218,21 @@ impl<'a> Workspace<'a> {
             .collect())
     }
 
-    fn maximize(&mut self, fit: &mut GeneFit) -> Result<Optimum, Failure> {
-        let (parameters, criterion, tolerance) =
+    pub(super) fn maximize(
+        &mut self,
+        fit: &mut GeneFit,
+        start: Option<&Solution>,
+    ) -> Result<Optimum, Failure> {
+        let (mut parameters, criterion, tolerance) =
             (self.starting_parameters()?, self.criterion(), self.tolerance());
         let (family, coefficients) =
             (self.model.options.family, self.pilot.coefficients().to_vec());
         let laplace = self.mixed.as_mut().unwrap_or(&mut self.pilot);
-        laplace.restart(family, &coefficients);
+        laplace.restart(family, start.map_or(&coefficients, |start| &start.latent));
+        for (parameter, &value) in parameters.iter_mut().zip(start.iter().flat_map(|at| &at.theta))
+        {
+            parameter.value = value;
+        }
         let optimum = maximize(laplace, &self.loader.gene, parameters, criterion, tolerance)?;
         let point = &optimum.point;
         fit.iterations = Some(optimum.iterations);
@@ -239,7 +248,7 @@ impl<'a> Workspace<'a> {
     }
 
     /// As in `glm.nb`, `glm` and `lm`: the expected information, and the maximized likelihood.
-    fn summarize_fixed(&mut self, fit: &mut GeneFit) -> Result<(), Failure> {
+    pub(super) fn summarize_fixed(&mut self, fit: &mut GeneFit) -> Result<(), Failure> {
         let (laplace, gene) = (&mut self.pilot, &self.loader.gene);
         let (_, slope) = laplace.family.reported_dispersion(laplace.dispersion);
         let (_, curvature) = laplace.likelihood.dispersion_derivatives(&gene.response);
@@ -263,7 +272,11 @@ impl<'a> Workspace<'a> {
         Ok(())
     }
 
-    fn summarize_mixed(&mut self, optimum: &Optimum, fit: &mut GeneFit) -> Result<(), Failure> {
+    pub(super) fn summarize_mixed(
+        &mut self,
+        optimum: &Optimum,
+        fit: &mut GeneFit,
+    ) -> Result<(), Failure> {
         let (options, criterion, gene) = (self.model.options, self.criterion(), &self.loader.gene);
         let laplace = self.mixed.as_mut().expect("the model has random effects");
         let (system, point) = (laplace.system, &optimum.point);

@@ -1,5 +1,6 @@
 //! Puts one gene's data in the model's order of cells: counts, covariates and background.
 
+use super::given::Given;
 use super::laplace::{FixedPrior, Gene, Laplace};
 use super::model::Model;
 use super::result::GeneFit;
@@ -40,7 +41,7 @@ impl<'a> Loader<'a> {
         let mut gene = Gene {
             response: Response { values: vec![0.0; n_cells], gamma_terms: Default::default() },
             offset: model.offset.clone(),
-            covariates: vec![0.0; n_cells * model.n_covariates],
+            covariates: vec![0.0; n_cells * (model.n_covariates + model.n_given_columns)],
             prior: FixedPrior::flat(n_fixed),
             n_dropped: 0,
         };
@@ -91,6 +92,18 @@ impl<'a> Loader<'a> {
         self.given_response.fill(0.0);
         row.iter().for_each(|(cell, value)| self.given_response[model.order[cell]] = value);
         self.gene.prior = FixedPrior::flat(model.fixed.n_fixed);
+        Ok(())
+    }
+
+    pub fn load_given(&mut self, given: &Given, fit: &mut GeneFit) -> Result<(), Failure> {
+        let order = &self.model.order;
+        let mut places = vec![0; order.len()];
+        order.iter().zip(0..).for_each(|(&cell, place)| places[cell] = place);
+        let cells: Vec<u32> = given.row.iter().map(|(cell, _)| places[cell]).collect();
+        self.load_response(GeneRow { cells: &cells, ..given.row }, fit)?;
+        reorder(given.offset, order, &mut self.gene.offset);
+        reorder(given.columns, order, &mut self.gene.covariates);
+        self.gene.prior.add(&vec![0.0; self.model.n_shared], given.prior);
         Ok(())
     }
 

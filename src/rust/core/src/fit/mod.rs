@@ -6,6 +6,7 @@
 
 mod design;
 mod gene;
+mod given;
 mod gradient;
 mod inference;
 mod laplace;
@@ -18,7 +19,10 @@ mod result;
 mod separation;
 mod system;
 
+pub(crate) use design::{Multiplier, Slot};
+pub(crate) use gene::Workspace;
 pub use gene::{Genes, fit_genes};
+pub(crate) use given::{Given, GivenSlots, Solution};
 pub use model::{Method, Model, Options, Problem};
 pub use result::{GeneFit, Shape};
 

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::design::{Multiplier, Slot};
+use super::given::GivenSlots;
 use super::result::Shape;
 use super::system::{System, Term};
 use crate::error::{Error, Result};
@@ -74,6 +75,7 @@ pub struct Model {
     pub(super) n_covariates: usize,
     pub(super) n_background: usize,
     pub(super) n_grouped: usize,
+    pub(super) n_given_columns: usize,
     /// The predictors alone, and the predictors with the random effects.
     pub(super) fixed: System,
     pub(super) mixed: Option<System>,
@@ -81,6 +83,10 @@ pub struct Model {
 
 impl Model {
     pub fn new(problem: Problem) -> Result<Self> {
+        Self::with_slots(problem, GivenSlots::default())
+    }
+
+    pub(crate) fn with_slots(problem: Problem, given: GivenSlots) -> Result<Self> {
         let n_cells = problem.cells.len();
         let (n_shared, n_own_parts) = (problem.column_parts.len(), problem.offset.len() / n_cells);
         if n_own_parts + problem.n_background > 1 && !problem.options.family.is_count() {
@@ -94,6 +100,7 @@ impl Model {
             part,
         };
         let mut slots = Slot::pack(problem.design, &problem.column_parts, n_cells);
+        slots.extend(given.fixed);
         let covariate = |k| column(n_shared + k, Multiplier::Covariate(k), 0);
         slots.extend((0..problem.n_covariates).map(covariate));
         let rate = |k| column(n_coefficients + k, Multiplier::One, n_own_parts + k);
@@ -101,7 +108,7 @@ impl Model {
         let (n_fixed_slots, n_grouped) = (slots.len(), problem.grouped.len());
         let terms =
             Term::stack(n_fixed, problem.grouped.into_iter().chain(problem.field).collect());
-        slots.extend(terms.iter().flat_map(Term::slots));
+        slots.extend(terms.iter().flat_map(Term::slots).chain(given.random));
         let order = Slot::best_order(&slots, n_cells);
         slots.iter_mut().for_each(|slot| slot.reorder(&order));
 
@@ -130,6 +137,7 @@ impl Model {
             n_covariates: problem.n_covariates,
             n_background: problem.n_background,
             n_grouped,
+            n_given_columns: given.n_columns,
             order,
             fixed: System::new(n_fixed, slots[..n_fixed_slots].to_vec(), Vec::new())?,
             mixed: if terms.is_empty() { None } else { Some(System::new(n_fixed, slots, terms)?) },
