@@ -3,8 +3,9 @@
 #' Combines each gene's log fold changes from several samples with inverse-variance weights.
 #'
 #' The default treats the samples as a draw from a population in which the effect varies. It estimates
-#' that variance by REML and uses the Knapp-Hartung t test on one degree of freedom fewer than the
-#' samples, which holds its level with few samples. `method = "fixed"` assumes one common effect and
+#' that variance by REML and uses the Knapp-Hartung t test, with a standard error that is never below that of
+#' the weights alone. Its degrees of freedom are one fewer than the effective number of samples, which is
+#' smaller than their number where a few large samples carry most of the weight. `method = "fixed"` assumes one common effect and
 #' uses a z test; its result holds for these samples only.
 #'
 #' A sample that lacks a level, or in which a gene could not be fitted, is left out of the contrasts
@@ -180,8 +181,10 @@ pool_effects <- function(effects, variances, method) {
   fixed <- weighted_fit(effects, variances, 0)
   between <- if (method == "random") between_variance(effects, variances) * (n_samples > 1) else 0
   fit <- if (method == "random") weighted_fit(effects, variances, between) else fixed
-  # Knapp and Hartung scale the variance by the weighted scatter, unless the estimates are identical.
-  scatter <- if (method == "random") ifelse(fit$scatter > 1e-20, fit$scatter / df, df / df) else 1
+  # Knapp and Hartung scale the variance by the weighted scatter. Samples that agree by chance must not shrink it.
+  scatter <- if (method == "random") pmax(fit$scatter / df, 1) else 1
+  # Samples with little weight say little about the variance between them, so Kish's effective number counts.
+  test_df <- if (method == "random") pmax(fit$total^2 / rowSums(fit$weights^2) - 1, 1) + 0 * df else Inf
   typical_variance <- df * fixed$total / (fixed$total^2 - rowSums(fixed$weights^2))
   heterogeneity <- list(
     tau = if (method == "random") sqrt(between) + 0 * df else NA_real_,
@@ -191,7 +194,7 @@ pool_effects <- function(effects, variances, method) {
   )
   known <- function(x) replace(x + numeric(length(df)), n_samples == 0 | is.nan(x), NA)
   list(
-    estimate = known(fit$mean), se = known(sqrt(scatter / fit$total)), df = known(if (method == "random") df else Inf),
+    estimate = known(fit$mean), se = known(sqrt(scatter / fit$total)), df = known(test_df),
     n_samples = n_samples, heterogeneity = lapply(heterogeneity, known)
   )
 }

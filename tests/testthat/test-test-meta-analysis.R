@@ -14,9 +14,11 @@ test_that("pooled effects and heterogeneity match metafor", {
     expected <- t(vapply(as.character(actual$target), function(gene) {
       oracle <- metafor::rma(log2_fold_change,
         sei = se, data = effects[effects$target == gene, ], control = list(threshold = 1e-10, maxiter = 1000),
-        method = if (method == "random") "REML" else "FE", test = if (method == "random") "knha" else "z"
+        method = if (method == "random") "REML" else "FE", test = if (method == "random") "adhoc" else "z"
       )
-      with(oracle, c(beta, se, ci.lb, ci.ub, pval, k, I2 / 100, QE, QEp, tau2))
+      df <- if (method == "random") max(1, 1 / sum((stats::weights(oracle) / 100)^2) - 1) else Inf
+      limits <- drop(oracle$beta) + oracle$se * stats::qt(c(0.025, 0.975), df)
+      with(oracle, c(beta, se, limits, 2 * stats::pt(-abs(beta / se), df), k, I2 / 100, QE, QEp, tau2))
     }, numeric(10)))
     columns <- c(
       "log2_fold_change", "se", "conf_low", "conf_high", "p_value", "n_samples", "i_squared", "q_statistic",
@@ -28,10 +30,20 @@ test_that("pooled effects and heterogeneity match metafor", {
 })
 
 test_that("five heterogeneous null samples keep the level, which fixed effects do not", {
-  # The true rate is near 0.068, so it takes this many genes to tell it from the limit.
-  effects <- simulate_effects(30000, 5, 0.3)
-  expect_lt(mean(meta_analysis(effects)$p_value < 0.05), 0.075)
+  effects <- simulate_effects(10000, 5, 0.3)
+  expect_lt(mean(meta_analysis(effects)$p_value < 0.05), 0.06)
   expect_gt(mean(meta_analysis(effects, method = "fixed")$p_value < 0.05), 0.3)
+})
+
+test_that("two large and three small samples keep the level, and never give less than the fixed-effect error", {
+  for (between_sd in c(0.05, 0.15, 0.4)) {
+    effects <- simulate_effects(3000, 5, between_sd)
+    effects$se <- c(0.03, 0.03, 0.3, 0.3, 0.3)[effects$sample]
+    effects$log2_fold_change <- withr::with_seed(2, stats::rnorm(15000, sd = sqrt(effects$se^2 + between_sd^2)))
+    pooled <- meta_analysis(effects)
+    expect_lt(mean(pooled$p_value < 0.05), 0.07)
+    expect_true(all(pooled$se >= meta_analysis(effects, method = "fixed")$se * (1 - 1e-12)))
+  }
 })
 
 study <- model_study(n_cells = 900, n_patients = 3)
