@@ -5,7 +5,8 @@
 #'
 #' @section Formula:
 #' The formula is one-sided and may hold factors, numbers, transforms, interactions, nesting and
-#' `offset()`. No offset is added for you: count models nearly always need `offset(log(total))`. Text
+#' `offset()`. No offset is added for you: count models nearly always need `offset(log(total))`, and a
+#' message says if the model lacks it or a field. Text
 #' and logical columns become factors, and every factor has treatment coding. Cells with a missing
 #' predictor or a total of zero are left out, with a message. The design may have up to 200 columns.
 #'
@@ -113,6 +114,8 @@ smi_de <- function(assay_matrix, metadata, formula, neighborhood_counts = NULL, 
   if (!is.null(groupVar)) check_known(groupVar, names(model$terms), "groupVar", "a variable in `formula`", call)
   layout <- cell_layout(model, chosen$cells, ids[chosen$rows], cellid_colname)
   warn_unreplicated(model, groupVar, chosen$cells)
+  lacks <- model_lacks(model)
+  if (length(lacks) > 0) inform_smide(stats::setNames(lacks, rep("i", length(lacks))), "model")
   columns <- matched$columns[chosen$rows[model$rows]]
   fit <- fit_model(model, counts, columns, genes, threads = threads, verbose = verbose, call = call)
   warn_failed_genes(fit$engine$status)
@@ -201,6 +204,18 @@ sample_columns <- function(model, cells) {
   lapply(Filter(is.atomic, cells[model$field$columns$sample %||% slide_columns(cells)]), `[`, model$rows)
 }
 
+# What a model was written without, as sentences.
+model_lacks <- function(model) {
+  c(
+    if (model$family != "gaussian" && is.null(model$typical_offset)) {
+      "The formula has no offset, so where cells are larger every gene looks higher. Add `offset(log(total))`."
+    },
+    if (is.null(model$field)) {
+      "The model has no spatial field, so genes that merely vary in space come out significant. See `spatial_model`."
+    }
+  )
+}
+
 # A main variable that only differs between samples has the samples for its replicates, not the cells.
 warn_unreplicated <- function(model, variable, cells) {
   variable <- variable %||% names(model$terms)[1]
@@ -257,6 +272,7 @@ print.smide <- function(x, ...) {
     paste0("Family:  ", model$family, if (has_random_effects(model)) paste0(" (", model$method, ")")),
     if (!is.null(model$field)) paste("Field:  ", original_field_names[[model$field$name]]),
     paste("Status: ", paste(status, names(status), collapse = ", ")),
+    strwrap(model_lacks(model), exdent = 2),
     "Use results() for its tables."
   ))
   invisible(x)

@@ -38,7 +38,10 @@ build_model <- function(parsed, cells, family = "nbinom2", method = NULL, field 
     typical_offset = typical_offset(frame$offsets, family),
     random = build_random(parsed$random, frame, family, call)
   )
-  if (family != "gaussian") check_log_offset(model$offset, names(frame$offsets), call)
+  if (family != "gaussian") {
+    check_log_offset(model$offset, names(frame$offsets), call)
+    model$strata$size <- stratum_sizes(model$offset, strata)
+  }
   model$first_term <- first_term(parsed$fixed, variables, model$terms)
   if (!is.null(units)) model <- replicate_terms(model, variables, units_in_rows(units, frame$rows), call)
   model$df_caps <- df_caps(model, call)
@@ -77,6 +80,12 @@ build_strata <- function(factors, n_cells) {
     codes = matrix(examples, length(example), dimnames = list(NULL, names(codes))),
     n_cells = tabulate(of_cell)
   )
+}
+
+# The total size of each stratum's cells, in cells of the mean size.
+stratum_sizes <- function(offset, strata) {
+  sizes <- exp(offset - max(offset))
+  as.vector(rowsum(sizes, strata$of_cell)) / mean(sizes)
 }
 
 # No library is 1e13 times another, so such an offset lacks its logarithm.
@@ -138,5 +147,7 @@ describe_number <- function(name, variables, frame, grid_values, grid) {
   if (as_written) {
     step <- diff(grid_values[[unit]][compared_settings(name, grid$settings) * nrow(grid$codes)])
   }
-  list(unit = unit, single = single, by_gene = FALSE, mean = mean(raw), sd = stats::sd(raw), step = step)
+  number <- list(unit = unit, single = single, by_gene = FALSE, mean = mean(raw), sd = stats::sd(raw), step = step)
+  number$per <- if (!as_written || is.symbol(users[[1]]$expression)) frame$time_units[[name]]
+  number
 }

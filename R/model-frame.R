@@ -6,6 +6,7 @@
 # * `specials`: builders of the variables in use that change with the gene
 # * `values`: the evaluated expressions; placeholders for those that change with the gene
 # * `offsets`: those of the values that are offsets
+# * `time_units`: the unit of each input that was a date or a time
 model_frame <- function(parsed, cells, specials, call) {
   variables <- c(term_variables(parsed$fixed), random_variables(parsed$random))
   variables <- variables[!duplicated(names(variables))]
@@ -37,7 +38,19 @@ model_frame <- function(parsed, cells, specials, call) {
     rows <- kept
   }
   check_shared(c(term_variables(parsed$fixed)[offsets], random_variables(parsed$random)), names(by_gene), call)
-  list(rows = rows, inputs = inputs, specials = by_gene, values = values, offsets = values[offsets])
+  list(
+    rows = rows, inputs = inputs, specials = by_gene, values = values, offsets = values[offsets],
+    time_units = lapply(cells[names(columns)], time_unit)
+  )
+}
+
+# What one step of a date, time or duration is as a number; NULL for any other column.
+time_unit <- function(column) {
+  if (inherits(column, "difftime")) {
+    c(secs = "second", mins = "minute", hours = "hour", days = "day", weeks = "week")[[units(column)]]
+  } else if (inherits(column, c("Date", "POSIXct"))) {
+    if (inherits(column, "Date")) "day" else "second"
+  }
 }
 
 model_column <- function(cells, name, call) {

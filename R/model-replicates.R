@@ -47,10 +47,24 @@ replicate_terms <- function(model, variables, units, call) {
   by_gene <- predictor_names(variables_of_kind(variables, "gene"))
   terms <- Filter(function(predictors) !any(predictors %in% by_gene), model$terms)
   model$replicates <- data.table::setDF(data.table::rbindlist(lapply(names(terms), function(term) {
-    c(list(term = term), replicate_term(lapply(rlang::set_names(terms[[term]]), predictor_values, variables), units, add))
+    predictors <- lapply(rlang::set_names(terms[[term]]), predictor_values, variables)
+    c(list(term = term), replicate_term(predictors, units, add))
   })))
   check_first_term_replicated(model, variables, units, call)
+  model$unreplicated <- unreplicated_directions(model, units, cap_of)
   model
+}
+
+# The directions of the coefficients that compare units of which there are too few for any test, or NULL. A formula
+# that names the units themselves asks about just these.
+unreplicated_directions <- function(model, units, cap_of) {
+  rows <- model$replicates
+  kinds <- setdiff(rows$limited[rows$unit == "cell" & rows$between], c("piece", NA))
+  if (length(kinds) > 0 && !any(vapply(units, `[[`, "", "name") %in% names(model$terms))) {
+    lowest <- units[[utils::tail(setdiff(names(units), "piece"), 1)]]
+    effect <- list(group = lowest$codes, value = rep(1, length(lowest$codes)))
+    cap_of(effect, list(effect))$directions
+  }
 }
 
 # One row of `model$replicates`. `add(effect)` puts an effect into the model, and says whether it could.
@@ -75,7 +89,7 @@ replicate_term <- function(predictors, units, add) {
   )
 }
 
-# A predictor's `value`, a factor or a matrix of all the columns that it enters the design with, and how it is `written`.
+# A predictor's `value`, which is a factor or a matrix of all its columns, and how it is `written`.
 predictor_values <- function(predictor, variables) {
   own <- Filter(function(variable) predictor %in% variable$predictors, variables)
   written <- lapply(unname(own), `[[`, "expression")
@@ -112,13 +126,13 @@ replicate_effect <- function(predictors, units, kind) {
     values <- values[, pairs[, 1], drop = FALSE] * columns[, pairs[, 2], drop = FALSE]
   }
   slope <- interact(lapply(written[!is_factor], function(x) call("scale", x)))
+  slopes <- paste0(deparse1(slope), if (ncol(values) > 1) seq_len(ncol(values)))
   # The correlations of many slopes would cost more than they tell.
   correlated <- ncol(values) <= 3
   list(
     group = combination_codes(c(list(unit$codes), lapply(predictors[is_factor], function(x) as.integer(x$value)))),
     group_name = deparse1(group), unit = kind, role = paste(c(kind, names(predictors)), collapse = ":"),
-    values = values, correlated = correlated,
-    effects = if (is.null(slope)) "(Intercept)" else paste0(deparse1(slope), if (ncol(values) > 1) seq_len(ncol(values))),
+    values = values, correlated = correlated, effects = if (is.null(slope)) "(Intercept)" else slopes,
     written = random_term(if (is.null(slope)) 1 else call("+", 0, slope), group, correlated)
   )
 }

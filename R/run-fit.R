@@ -14,10 +14,19 @@ fit_model <- function(model, counts, columns, genes, response_scale = NULL, keep
   problem[names(extras)] <- extras
   stored <- model[names(model) != "gene_columns"]
   stored$response_scale <- response_scale
-  fit_block <- function(genes, verbose) {
-    evaluated <- if (!model$gene_columns$in_engine) evaluate_gene_columns(model, counts, columns, genes, threads)
+  evaluate <- function(counts, genes) {
+    if (!model$gene_columns$in_engine) evaluate_gene_columns(model, counts, columns, genes, threads)
+  }
+  fit_genes <- function(counts, genes, evaluated = evaluate(counts, genes), verbose = FALSE) {
     covariates <- unname(evaluated$covariates %||% model$gene_columns$covariates)
-    engine <- engine_fit(c(problem, list(covariates = covariates)), counts, genes, threads, verbose, call)
+    engine_fit(c(problem, list(covariates = covariates)), counts, genes, threads, verbose, call)
+  }
+  fit_block <- function(genes, verbose) {
+    evaluated <- evaluate(counts, genes)
+    engine <- fit_genes(counts, genes, evaluated, verbose)
+    if (model$family != "gaussian") {
+      engine$trimmed_coefficients <- trimmed_coefficients(engine, counts, columns, genes, fit_genes)
+    }
     evaluated <- evaluated %||% summarize_covariates(model, engine$covariate_summary)
     engine$status[evaluated$undefined] <- "undefined_covariate"
     list(

@@ -28,6 +28,9 @@ plan_models <- function(parsed, field, study, tissue, settings, call) {
   used <- intersect(unlist(lapply(variables, all.vars)), names(cells))
   table <- lapply(rlang::set_names(used), function(name) model_column(cells, name, call))
   usable <- usable_cells(table, tissue, call)
+  times <- Filter(function(name) !is.null(time_unit(cells[[name]])), used)
+  table[times] <- lapply(cells[times], in_days)
+  table <- with_numbered_labels(table, parsed$fixed, tissue, call)
   added <- c(library_size = "library_size", leakage = "leakage")
   added[] <- utils::tail(make.unique(c(used, added)), length(added))
   table[[added[["library_size"]]]] <- tissue$library_size
@@ -43,6 +46,9 @@ plan_models <- function(parsed, field, study, tissue, settings, call) {
     scale = library_scale(tissue$library_size)
   ))
 }
+
+# A slope per second would be too small to read.
+in_days <- function(time) if (inherits(time, "POSIXct")) as.difftime(as.numeric(time) / 86400, units = "days") else time
 
 usable_cells <- function(predictors, tissue, call) {
   typed <- !is.na(tissue$type)

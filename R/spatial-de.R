@@ -16,6 +16,9 @@
 #'   added to these.
 #' * The spatial field, which never spans two samples.
 #'
+#' A column of cluster numbers is taken as a factor. Where whole numbers could be labels or amounts, the call stops and
+#' asks for `factor()` or `as.numeric()`.
+#'
 #' Cells with a missing predictor or no counts are not fitted, but still count as neighbors. A further term that does
 #' not vary in the cells of one model is left out of that model. [summary()] shows what was fitted.
 #'
@@ -116,10 +119,12 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   study <- resolve_study(x, metadata, coords, sample, assay, settings$family != "gaussian", call, subject, library_size)
   genes <- tissue_targets(study, targets, call)
   tissue <- typed_tissue(study, cell_type, radius, runner$threads, call)
+  if (adjust_neighbors) check_other_types(tissue$type, call)
 
   plan <- plan_models(parsed, field, study, tissue, settings, call)
   overlap <- tissue_overlap(tissue, genes, runner$threads, call)
   built <- build_models(plan, tissue, cell_types, runner$threads, call)
+  for (one in built$models) check_table_size(n_default_contrasts(one$model), length(genes))
 
   runner <- start_run(runner, tissue$counts, genes, analysis_inputs(settings, plan, tissue, built$models), call)
   learned <- learn_from_genes(tissue, built$models, settings, runner, call)
@@ -169,6 +174,22 @@ typed_tissue <- function(study, cell_type, radius, threads, call) {
   )
   tissue <- lapply(rlang::set_names(kept), function(name) study[[name]])
   c(tissue, list(type = type, spacing = spacing, radius = radius %||% default_radius(spacing)))
+}
+
+# Leakage comes from the cells of other types, so it cannot be measured without them.
+check_other_types <- function(type, call) {
+  present <- levels(type)[tabulate(type, nlevels(type)) > 0]
+  if (length(present) == 1) {
+    abort_smide(
+      c(
+        "All labeled cells are of the type {.val {present}}, so what leaks into them from other types is unknown.",
+        i = "Pass all the cells of the tissue, and choose this type with {.arg cell_types}.",
+        i = "To test without that protection, set {.code adjust_neighbors = FALSE}."
+      ),
+      "cell_types",
+      call = call
+    )
+  }
 }
 
 # All but the counts that the results depend on. A formula can use objects outside the table, so what it gave is

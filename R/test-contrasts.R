@@ -28,7 +28,8 @@
 #' @param fit A result of [smi_de()] or `spatial_de()`, or a list of them with one per sample.
 #' @param comparison `"pairwise"` (the later level over the earlier), `"one_vs_rest"`, `"coefficients"`
 #'   or `"joint"`. By default a factor with three or more levels gives each level against the rest,
-#'   one with two levels gives the pair, and a number gives its slope per unit.
+#'   one with two levels gives the pair, a number gives its slope per unit, and a curve such as `poly(x, 2)`
+#'   gives the joint test.
 #' @param term The term to test, such as `"niche"` or `"niche:treatment"`. The default is the first.
 #' @param by Other factors of the model, within whose levels the contrasts are formed. They differ
 #'   between those levels only if the formula has the interaction.
@@ -40,7 +41,9 @@
 #' @return A data frame with a row per gene and contrast, and per `cell_type` and `sample` if the fit has
 #'   several. `log2_fold_change`, `se`, `conf_low` and `conf_high` are on the log2 scale. `p_adjusted` is
 #'   Benjamini-Hochberg over the rows of one cell type and sample. `status` is as in [results()], or
-#'   `"constant_predictor"` where `term` or `by` does not vary.
+#'   `"constant_predictor"` where `term` or `by` does not vary, or `"no_replicates"` for a comparison between
+#'   samples that are too few to test it. `mean_count_numerator` and `mean_count_denominator` are the observed
+#'   counts per cell on each side, at the mean library size.
 #'
 #'   A joint test has `statistic` (F) and `numerator_df` but no fold change. The Gaussian family tests the
 #'   `difference` of two means, and its fold change is their ratio; if one is not positive, the status is
@@ -70,6 +73,9 @@ test_contrasts <- function(fit, comparison = NULL, term = NULL, by = NULL, contr
   }
   models <- fitted_models(fit, call)
   tables <- Map(function(one, tidy) {
+    if (min_fold_change > 1 && "numerator_df" %in% names(tidy)) {
+      abort_smide("A curve has no one fold change, so it cannot have a {.arg min_fold_change}.", "argument", call = call)
+    }
     if (min_fold_change > 1) tidy$p_value <- threshold_p_value(tidy, log(min_fold_change))
     fold_change_table(tidy, one$fit$model$family, level)
   }, models, contrasts_of_models(models, comparison, term, by, contrasts, prior_sd, call))

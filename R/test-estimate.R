@@ -103,7 +103,26 @@ test_functions <- function(fit, functions) {
     replaced <- separated & !is.na(ratio)
     result$p_value[replaced] <- stats::pf(ratio[replaced], 1, result$df[replaced], lower.tail = FALSE)
   }
+  trimmed <- trimmed_values(fit, result$parts) * sign(result$estimate)
+  is_lost <- trimmed < abs(result$estimate) / 2 & trimmed < stats::qnorm(0.975) * result$se
+  result$status[which(result$p_value < 0.05 & is_lost)] <- "outlier"
+  result$status[is_unreplicated(fit$model, result$parts$shared) & !is.na(result$p_value)] <- "no_replicates"
+  result$p_value[result$status %in% c("outlier", "no_replicates")] <- NA
   result
+}
+
+# The functions' values with each gene's outlying counts cut down; NA for a gene that has none. A hit is an outlier
+# if that takes more than half of its estimate, and leaves too little to be a hit.
+trimmed_values <- function(fit, parts) {
+  coefficients <- fit$engine[["trimmed_coefficients"]] %||% (NA * fit$engine$coefficients)
+  has_outliers <- colSums(!is.na(coefficients)) > 0
+  coefficients[is.na(coefficients) & rep(has_outliers, each = nrow(coefficients))] <- 0
+  linear_forms(parts, coefficients)
+}
+
+# Whether each function compares units that are too few to be replicates.
+is_unreplicated <- function(model, shared) {
+  touches(shared, model[["unreplicated"]] %||% matrix(0, ncol(shared), 0))
 }
 
 # The standard error of log(first / second) by the delta method, for means on the data's own scale.
@@ -114,12 +133,13 @@ log_ratio_se <- function(first, second, variance) {
   sqrt(pmax(relative - 2 * covariance / (first$estimate * second$estimate), 0))
 }
 
-# The observed sum, number above zero and number of cells on one side of each contrast.
+# The observed sum, number above zero, number of cells and their `size` in mean cells, on one side of each contrast.
 side_counts <- function(fit, weights, means) {
   strata <- ((weights != 0 & !is.na(weights)) %*% means$strata > 0) + 0
   list(
     sum = strata %*% fit$engine$stratum_sums,
     positive = strata %*% fit$engine$stratum_positive,
-    n_cells = as.integer(strata %*% fit$model$strata$n_cells)
+    n_cells = as.integer(strata %*% fit$model$strata$n_cells),
+    size = drop(strata %*% (fit$model$strata[["size"]] %||% fit$model$strata$n_cells))
   )
 }

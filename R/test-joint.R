@@ -23,6 +23,13 @@ test_jointly <- function(fit, functions) {
       statistic[separated] <- ifelse(is.na(ratio), statistic[separated], ratio / rank[separated])
     }
     p_value <- stats::pf(statistic, rank, df, lower.tail = FALSE)
+    trimmed <- trimmed_values(fit, parts)
+    for (gene in which(p_value < 0.05 & !is.na(colSums(trimmed)))) {
+      left <- joint_statistic(fit, parts, trimmed[, gene], gene)[2]
+      if (left < statistic[gene] / 4 && left * rank[gene] < stats::qchisq(0.95, rank[gene])) status[gene] <- "outlier"
+    }
+    status[any(is_unreplicated(fit$model, parts$shared)) & !is.na(p_value)] <- "no_replicates"
+    p_value[status %in% c("outlier", "no_replicates")] <- NA
   }
   list(numerator_df = rank, df = df, statistic = statistic, p_value = p_value, status = status)
 }

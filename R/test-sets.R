@@ -126,14 +126,18 @@ coefficient_functions <- function(model) {
   structure(functions[reported, , drop = FALSE], term = design$columns$term[reported])
 }
 
+# Whether a term has a number that enters the design with several columns, so that no one slope describes it.
+is_curve <- function(model, term) {
+  !all(vapply(model$numbers[intersect(model$terms[[term]], names(model$numbers))], `[[`, TRUE, "single"))
+}
+
 # The functions that are all zero if a term has no effect: differences between marginal means, and
 # for an interaction differences of differences. A curve such as `poly(x, 2)` is more than one
 # difference, so its coefficients are tested. Returns `functions`, one matrix per level of `by`.
 joint_hypotheses <- function(model, term, by = NULL) {
   predictors <- model$terms[[term]]
   by <- setdiff(with_parents(model, by), predictors)
-  is_curve <- !all(vapply(model$numbers[intersect(predictors, names(model$numbers))], `[[`, TRUE, "single"))
-  if (is_curve) {
+  if (is_curve(model, term)) {
     coefficients <- coefficient_functions(model)
     involved <- which(vapply(model$design_terms, function(others) all(predictors %in% others), TRUE))
     return(list(functions = list(coefficients[attr(coefficients, "term") %in% involved, , drop = FALSE])))

@@ -3,13 +3,13 @@
 comparison_kinds <- c("pairwise", "one_vs_rest", "coefficients", "joint")
 
 # Returns a data.table with the rows of one gene together. `comparison = NULL` compares each level
-# with the rest if the term is a factor with three or more levels, and is "pairwise" otherwise. A pair
+# with the rest for a factor with three or more levels, is "joint" for a curve, and otherwise "pairwise". A pair
 # is the later level against the earlier, and a number gives its slope per unit. `by` names factors
 # within whose levels the contrasts are formed.
 tidy_contrasts <- function(fit, comparison = NULL, term = NULL, by = NULL, prior_sd = 1, call = caller_env()) {
   model <- fit$model
   term <- resolve_term(list(model), term, call)
-  comparison <- comparison %||% default_comparison(model$levels[[term]])
+  comparison <- comparison %||% if (is_curve(model, term)) "joint" else default_comparison(model$levels[[term]])
   tables <- switch(comparison,
     joint = tidy_joint(fit, term, by, call),
     coefficients = list(tidy_coefficients(fit, term, prior_sd)),
@@ -23,6 +23,13 @@ tidy_contrasts <- function(fit, comparison = NULL, term = NULL, by = NULL, prior
 }
 
 default_comparison <- function(levels) if (length(levels) > 2) "one_vs_rest" else "pairwise"
+
+# The rows that each gene has in a model's default table.
+n_default_contrasts <- function(model) {
+  term <- model$first_term
+  sets <- if (!is_curve(model, term)) term_sets(model, term, default_comparison(model$levels[[term]]))
+  max(1, sum(vapply(sets, function(set) nrow(set$functions), 0L)))
+}
 
 # A term of any of the `models`; by default the first.
 resolve_term <- function(models, term, call) {
@@ -101,12 +108,13 @@ tidy_set <- function(set, fit, prior_sd) {
     step <- 1 / (set$scale %||% 1)
     mean_count <- function(weights) {
       counts <- side_counts(fit, weights, set$means)
-      counts$sum / replace(counts$n_cells, counts$n_cells == 0, NA)
+      counts$sum / replace(counts$size, counts$size == 0, NA)
     }
     sides$mean_count_numerator <- mean_count(set$first)
     sides$mean_count_denominator <- mean_count(set$second)
   } else {
-    labels <- list(contrast = number$unit, by = by_labels(fit, set$means, set$numerator, set$by))
+    contrast <- paste(c(number$unit, number[["per"]]), collapse = " per ")
+    labels <- list(contrast = contrast, by = by_labels(fit, set$means, set$numerator, set$by))
     step <- rep(number_summary(fit, set$focus, "step"), each = nrow(set$functions))
   }
   result$statistic <- result$statistic * sign(step)

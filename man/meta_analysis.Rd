@@ -49,8 +49,9 @@ Combines each gene's log fold changes from several samples with inverse-variance
 }
 \details{
 The default treats the samples as a draw from a population in which the effect varies. It estimates
-that variance by REML and uses the Knapp-Hartung t test on one degree of freedom fewer than the
-samples, which holds its level with few samples. \code{method = "fixed"} assumes one common effect and
+that variance by REML and uses the Knapp-Hartung t test, with a standard error that is never below that of
+the weights alone. Its degrees of freedom are one fewer than the effective number of samples, which is
+smaller than their number where a few large samples carry most of the weight. \code{method = "fixed"} assumes one common effect and
 uses a z test; its result holds for these samples only.
 
 A sample that lacks a level, or in which a gene could not be fitted, is left out of the contrasts

@@ -84,6 +84,7 @@ The last column is \code{"ok"} or one of:
 The estimate is penalized, and the p-value is that of the likelihood ratio, referred to F on \code{df}.
 The intercept, terms with more than 300 contrasts of a kind, and contrasts that involve an
 interaction with a neighbor variable get the penalized Wald test, which has little power.
+\item \code{"outlier"}: a few cells with counts far above all others make the hit, so it has no p-value.
 \item \code{"not_estimable"}: the contrast needs a combination of levels that has no cells.
 \item \code{"constant_covariate"}: the neighbor variable does not vary for this gene and was dropped.
 \item The reason that the gene could not be fitted. Such a gene has one row per term, with a \code{msg}.

@@ -85,7 +85,8 @@ neighboring cells, and can have random terms and a spatial field. \code{\link[=r
 \section{Formula}{
 
 The formula is one-sided and may hold factors, numbers, transforms, interactions, nesting and
-\code{offset()}. No offset is added for you: count models nearly always need \code{offset(log(total))}. Text
+\code{offset()}. No offset is added for you: count models nearly always need \code{offset(log(total))}, and a
+message says if the model lacks it or a field. Text
 and logical columns become factors, and every factor has treatment coding. Cells with a missing
 predictor or a total of zero are left out, with a message. The design may have up to 200 columns.
 

@@ -110,6 +110,9 @@ added to these.
 \item The spatial field, which never spans two samples.
 }
 
+A column of cluster numbers is taken as a factor. Where whole numbers could be labels or amounts, the call stops and
+asks for \code{factor()} or \code{as.numeric()}.
+
 Cells with a missing predictor or no counts are not fitted, but still count as neighbors. A further term that does
 not vary in the cells of one model is left out of that model. \code{\link[=summary]{summary()}} shows what was fitted.
 }

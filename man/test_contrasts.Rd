@@ -20,7 +20,8 @@ test_contrasts(
 
 \item{comparison}{\code{"pairwise"} (the later level over the earlier), \code{"one_vs_rest"}, \code{"coefficients"}
 or \code{"joint"}. By default a factor with three or more levels gives each level against the rest,
-one with two levels gives the pair, and a number gives its slope per unit.}
+one with two levels gives the pair, a number gives its slope per unit, and a curve such as \code{poly(x, 2)}
+gives the joint test.}
 
 \item{term}{The term to test, such as \code{"niche"} or \code{"niche:treatment"}. The default is the first.}
 
@@ -41,7 +42,9 @@ families, and a multiple of the gene's residual SD for the Gaussian family.}
 A data frame with a row per gene and contrast, and per \code{cell_type} and \code{sample} if the fit has
 several. \code{log2_fold_change}, \code{se}, \code{conf_low} and \code{conf_high} are on the log2 scale. \code{p_adjusted} is
 Benjamini-Hochberg over the rows of one cell type and sample. \code{status} is as in \code{\link[=results]{results()}}, or
-\code{"constant_predictor"} where \code{term} or \code{by} does not vary.
+\code{"constant_predictor"} where \code{term} or \code{by} does not vary, or \code{"no_replicates"} for a comparison between
+samples that are too few to test it. \code{mean_count_numerator} and \code{mean_count_denominator} are the observed
+counts per cell on each side, at the mean library size.
 
 A joint test has \code{statistic} (F) and \code{numerator_df} but no fold change. The Gaussian family tests the
 \code{difference} of two means, and its fold change is their ratio; if one is not positive, the status is

@@ -27,7 +27,9 @@ model_study <- function(n_cells = 600, n_genes = 3, n_patients = 6, patient_sd =
   list(counts = counts, cells = cells)
 }
 
-fit_study <- function(study, formula, ...) smi_de(study$counts, study$cells, formula, verbose = FALSE, ...)
+fit_study <- function(study, formula, ...) {
+  suppressMessages(smi_de(study$counts, study$cells, formula, verbose = FALSE, ...), classes = "smide_message_model")
+}
 
 # The cells with one gene's counts as `y`, and the formula with that response.
 oracle_data <- function(study, gene = "g1") cbind(study$cells, y = study$counts[gene, study$cells$cell_ID])

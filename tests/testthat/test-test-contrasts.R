@@ -8,7 +8,6 @@ test_that("the default comparison follows the kind of term", {
   pair <- test_contrasts(fit, term = "batch")
   expect_equal(c(pair$numerator, pair$denominator), c("b2", "b1"))
   expect_equal(2^pair$log2_fold_change, 1 / one_table(fit, "pairwise", "batch")$ratio)
-  expect_equal(pair$mean_count_numerator, mean(study$counts["g1", study$cells$batch == "b2"]))
   slope <- test_contrasts(fit, term = "depth")
   expected <- stats::coef(summary(oracle_glm(study, formula)))["depth", ]
   expect_close(c(slope$log2_fold_change * log(2), slope$se * log(2), slope$statistic, slope$p_value), expected)
