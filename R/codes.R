@@ -40,3 +40,12 @@ row_keys <- function(codes) {
 split_cells <- function(n_cells, sample) {
   split(seq_len(n_cells), sample %||% 1L, drop = TRUE)
 }
+
+# A reader of text files leaves an empty string where a label is missing, and `addNA()` makes NA a level.
+is_blank <- function(values) {
+  if (is.factor(values)) values <- levels(values)[values]
+  is.na(values) | if (is.character(values)) !nzchar(values) else FALSE
+}
+
+# The numbers that text spells, or NA.
+spelled_numbers <- function(text) suppressWarnings(as.numeric(as_utf8(text)))

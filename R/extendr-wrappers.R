@@ -26,6 +26,10 @@ rust_mesh_cells <- function(arguments) .Call(wrap__rust_mesh_cells, arguments)
 
 rust_nearest_cells <- function(arguments) .Call(wrap__rust_nearest_cells, arguments)
 
+rust_nearest_others <- function(arguments) .Call(wrap__rust_nearest_others, arguments)
+
+rust_connected_cells <- function(arguments) .Call(wrap__rust_connected_cells, arguments)
+
 rust_distance_to <- function(arguments) .Call(wrap__rust_distance_to, arguments)
 
 rust_ctsv <- function(arguments) .Call(wrap__rust_ctsv, arguments)

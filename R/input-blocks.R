@@ -3,8 +3,6 @@
 # A block spans at most this many cell-gene pairs, which bounds the memory that its copy of the counts takes.
 max_block_pairs <- 1.28e8
 
-is_on_disk <- function(counts) inherits(counts, c("DelayedMatrix", "IterableMatrix"))
-
 # Each block costs a setup worth a few genes, so blocks are as large as memory allows. To be shared out or saved
 # they are `small`: their size then grows as the root of the number of genes, and so does their number.
 split_genes <- function(genes, n_cells, small) {

@@ -130,3 +130,5 @@ abort_no_counts <- function(cause, call) {
 target_rows <- function(targets, genes, call = caller_env()) {
   match(unique(check_known(targets, genes, "targets", "a gene of the counts", call, "targets")), genes)
 }
+
+is_on_disk <- function(counts) inherits(counts, c("DelayedMatrix", "IterableMatrix"))

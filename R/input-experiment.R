@@ -4,34 +4,39 @@ is_experiment <- function(x) {
   inherits(x, "SummarizedExperiment")
 }
 
-is_bioconductor_table <- function(x) {
-  inherits(x, "DataFrame")
-}
-
 # Visium barcodes repeat between the samples of one object, and some objects name no cells at all.
 experiment_ids <- function(x) {
   make.unique(colnames(x) %||% as.character(seq_len(ncol(x))))
 }
 
-experiment_cells <- function(x) {
+# The columns of a DataFrame that hold one plain value per row.
+plain_columns <- function(table) {
   decode <- function(column) if (inherits(column, "Rle")) S4Vectors::decode(column) else column
-  columns <- Filter(is.atomic, lapply(as.list(SummarizedExperiment::colData(x)), decode))
-  table <- structure(columns, class = "data.frame", row.names = .set_row_names(ncol(x)))
+  columns <- Filter(is.atomic, lapply(as.list(table), decode))
+  structure(columns, class = "data.frame", row.names = .set_row_names(nrow(table)))
+}
+
+experiment_cells <- function(x) {
+  table <- plain_columns(SummarizedExperiment::colData(x))
   source <- list(table = table, ids = experiment_ids(x))
+  reductions <- if (inherits(x, "SingleCellExperiment")) SingleCellExperiment::reducedDimNames(x)
+  reduction <- function(name) as.matrix(SingleCellExperiment::reducedDim(x, name))
+  source$slide_coords <- slide_reductions(reductions, reduction)
   coords <- NULL
   if (inherits(x, "SpatialExperiment")) {
     coords <- SpatialExperiment::spatialCoords(x)
     source$sample <- table[["sample_id"]]
     source$sample_source <- "sample_id"
-  } else if (inherits(x, "SingleCellExperiment") && "spatial" %in% SingleCellExperiment::reducedDimNames(x)) {
-    coords <- as.matrix(SingleCellExperiment::reducedDim(x, "spatial"))
+  }
+  if (NCOL(coords) < 2 && !is.null(spatial_reduction(reductions))) {
+    coords <- reduction(spatial_reduction(reductions))
   }
   if (NCOL(coords) >= 2) {
     source$coords <- coords
     # As columns, the coordinates can be named in `coords` or in a formula.
     for (name in setdiff(colnames(coords), names(table))) source$table[[name]] <- unname(coords[, name])
   }
-  source
+  with_depth(source)
 }
 
 # The assay `counts`; without one, the first of whole numbers; with `raw = FALSE`, the first of any kind.
@@ -58,7 +63,7 @@ experiment_assay <- function(x, assay, raw, call) {
   if (!identical(unname(dimnames(values)), names)) {
     dimnames(values) <- names
   }
-  list(values = values, assay = labels[position])
+  list(values = values, assay = labels[position], features = plain_columns(SummarizedExperiment::rowData(x)))
 }
 
 # The name by which `assay` selects an object's first assay.

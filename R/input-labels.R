@@ -25,15 +25,6 @@ order_labels <- function(values) order(if (is.character(values)) as_utf8(values)
 
 sort_labels <- function(values) values[order_labels(values)]
 
-# A reader of text files leaves an empty string where a label is missing, and `addNA()` makes NA a level.
-is_blank <- function(values) {
-  if (is.factor(values)) values <- levels(values)[values]
-  is.na(values) | if (is.character(values)) !nzchar(values) else FALSE
-}
-
-# The numbers that text spells, or NA.
-spelled_numbers <- function(text) suppressWarnings(as.numeric(as_utf8(text)))
-
 # A factor of the labels that occur, in an order that depends on neither the cells' order nor the locale.
 as_labels <- function(values) {
   levels <- sort_labels(unique(values))

@@ -9,21 +9,31 @@ seurat_cells <- function(x) {
   ids <- rownames(table)
   table[["ident"]] <- table[["ident"]] %||% unname(SeuratObject::Idents(x)[ids])
   source <- list(table = table, ids = ids)
+  reduction <- function(name) {
+    embedding <- SeuratObject::Embeddings(x, name)
+    embedding[match(ids, rownames(embedding)), , drop = FALSE]
+  }
+  reductions <- SeuratObject::Reductions(x)
+  source$slide_coords <- slide_reductions(reductions, reduction)
   images <- lapply(x@images, image_positions)
   if (length(images) > 0) {
     return(c(source, join_images(images, ids), sample_source = "images"))
   }
-  if ("spatial" %in% SeuratObject::Reductions(x)) {
-    embedding <- SeuratObject::Embeddings(x, "spatial")
-    source$coords <- embedding[match(ids, rownames(embedding)), , drop = FALSE]
+  if (!is.null(spatial_reduction(reductions))) {
+    source$coords <- reduction(spatial_reduction(reductions))
   }
-  source
+  with_depth(source)
 }
 
 # The cells of one image, with their centers at full resolution.
 image_positions <- function(image) {
   if (inherits(image, "FOV")) {
-    return(boundary_positions(image))
+    found <- boundary_positions(image)
+    # Seurat 5.1 to 5.3 gave Visium spots the image's row as x. Later versions mark the images where x is its column.
+    if (inherits(image, "VisiumV2") && !identical(attr(image, "coords_x_orientation"), "horizontal")) {
+      found$coords <- found$coords[, 2:1, drop = FALSE]
+    }
+    return(found)
   }
   if (inherits(image, "VisiumV1")) {
     # Seurat 4 and 5 return these two in opposite orders.
@@ -31,7 +41,9 @@ image_positions <- function(image) {
   } else {
     spots <- SeuratObject::GetTissueCoordinates(image)
   }
-  list(ids = rownames(spots), coords = cbind(spots[[1]], spots[[2]]))
+  # A file of positions that was read with its header as a row leaves text or factors.
+  numbers <- function(values) if (is.numeric(values)) values else spelled_numbers(as.character(values))
+  list(ids = rownames(spots), coords = cbind(numbers(spots[[1]]), numbers(spots[[2]])))
 }
 
 # Centroids, if the field of view has them, whichever boundary is its default.
@@ -65,10 +77,11 @@ join_images <- function(images, ids) {
   list(coords = coords, sample = names(images)[group[first_image]])
 }
 
-seurat_assay <- function(x, assay, raw, call) {
+# `source` is from `seurat_cells()`, and `labels` names its column of cell types, if there is one.
+seurat_assay <- function(x, assay, raw, call, source, labels = NULL) {
   assays <- SeuratObject::Assays(x)
   if (is.null(assay)) {
-    assay <- raw_seurat_assay(x, assays)
+    assay <- expression_assay(x, assays, source, labels)
   } else {
     check_known(assay, assays, "assay", "an assay of `x`", call, "assay")
   }
@@ -82,24 +95,48 @@ seurat_assay <- function(x, assay, raw, call) {
   if (is_sct_assay(x, assay)) {
     inform_smide("Using the corrected counts of {.val {assay}}; raw counts suit the model better.", "assay")
   }
-  list(values = values, assay = assay)
+  rows <- match(rownames(values), rownames(x[[assay]]))
+  list(values = values, assay = assay, features = x[[assay]][[]][rows, , drop = FALSE])
 }
 
-# The default assay, unless that is derived (SCT, integrated or sketched) from another with the same genes.
-raw_seurat_assay <- function(x, assays) {
+# The default assay, unless it is derived from another, describes cell types in place of genes, or holds none of the
+# labeled cells, as when Visium HD was labeled at another bin size.
+expression_assay <- function(x, assays, source, labels) {
   default <- SeuratObject::DefaultAssay(x)
-  is_raw <- function(name) !is_sct_assay(x, name) && name != "sketch" && has_layer(x[[name]], "counts")
-  if (is_raw(default)) {
+  if (length(assays) == 1) {
     return(default)
   }
-  candidates <- Filter(is_raw, assays)
-  shared <- vapply(candidates, function(name) sum(rownames(x[[name]]) %in% rownames(x[[default]])), integer(1))
-  if (!any(shared > 0)) {
+  cells <- lapply(rlang::set_names(assays), function(name) colnames(x[[name]]))
+  genes <- lapply(rlang::set_names(assays), function(name) rownames(x[[name]]))
+  has_genes <- !vapply(assays, function(name) describes_cells(name, genes[[name]], source$table), TRUE)
+  raw <- Filter(function(name) !is_sct_assay(x, name) && has_layer(x[[name]], "counts"), assays[has_genes])
+  is_sketch_of <- function(whole, name) {
+    length(cells[[name]]) < length(cells[[whole]]) && all(cells[[name]] %in% cells[[whole]]) &&
+      all(genes[[name]] %in% genes[[whole]])
+  }
+  raw <- Filter(function(name) name != "sketch" && !any(vapply(raw, is_sketch_of, TRUE, name = name)), raw)
+  label <- if (rlang::is_string(labels)) source$table[[labels]]
+  labeled <- if (is.atomic(label)) source$ids[!is_blank(label)]
+  holds_labeled <- vapply(cells[raw], function(ids) any(labeled %in% ids), TRUE)
+  if (any(holds_labeled)) raw <- raw[holds_labeled]
+  shared <- function(names) vapply(names[raw], function(own) sum(own %in% names[[default]]), 0)
+  if (has_genes[[default]]) raw <- raw[shared(genes) > 0]
+  if (default %in% raw || length(raw) == 0) {
     return(default)
   }
-  chosen <- candidates[which.max(shared)]
+  chosen <- raw[order(-shared(genes), -shared(cells), -lengths(genes[raw]))[1]]
   inform_smide("Using the raw counts of assay {.val {chosen}}, not the default assay {.val {default}}.", "assay")
   chosen
+}
+
+# `BuildNicheAssay()` makes an assay whose rows are the labels of a column, and `TransferData()` one of scores whose
+# last row is "max". Seurat turns `_` in the rows' names into `-`.
+describes_cells <- function(name, rows, table) {
+  are_labels <- function(values) {
+    is.atomic(values) && !is.double(values) && mean(rows %in% gsub("_", "-", as_utf8(as.character(unique(values))))) > 0.8
+  }
+  grepl("^(niche|predictions?|prediction\\.score.*)$", name) || "max" %in% rows ||
+    (length(rows) <= max_cell_types && any(vapply(table, are_labels, TRUE)))
 }
 
 is_sct_assay <- function(x, name) {

@@ -1,7 +1,7 @@
 # From whatever holds a tissue to a plain table of cells.
 #
-# Each kind of container has two readers. One gives `list(table, ids, coords, sample)`, where the last three
-# are NULL if the container has none; the other gives `list(values, assay)`.
+# Each kind of container has two readers. One gives a source: the `table` and `ids` and, if the container has them,
+# `coords`, `sample`, `slide_coords` and `depth`. The other gives `list(values, assay, features)`.
 
 is_container <- function(x) {
   is_seurat(x) || is_experiment(x)

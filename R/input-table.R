@@ -49,16 +49,24 @@ cell_coordinates <- function(metadata, columns, arg, call = caller_env()) {
 
 coordinate_column <- function(metadata, column, arg, call) {
   values <- cell_column(metadata, column, arg, call)
-  if (!is.numeric(values)) {
+  if (is.character(values) || is.factor(values)) {
     text <- as.character(values)
-    text <- text[!is.na(text) & is.na(spelled_numbers(text))]
-    abort_smide(
-      c(
-        "The coordinates in column {.val {column}} must be numbers, not {.cls {class(values)[1]}}.",
-        x = if (length(text) > 0) "It holds {.val {text[1]}}.",
-        i = if (length(text) > 0) "Correct such values. For decimal commas, read the file with {.code dec = \",\"}.",
-        i = if (length(text) == 0) "Convert the column with {.code as.numeric(as.character())}."
-      ),
+    values <- spelled_numbers(text)
+    wrong <- text[!is_blank(text) & is.na(values)]
+    if (length(wrong) > 0) {
+      abort_smide(
+        c(
+          "The coordinates in column {.val {column}} must be numbers.",
+          x = "It holds {.val {wrong[1]}}.",
+          i = "Correct such values. For decimal commas, read the file with {.code dec = \",\"}."
+        ),
+        "coordinates",
+        call = call
+      )
+    }
+  }
+  if (!is.numeric(values)) {
+    abort_smide("The coordinates in column {.val {column}} must be numbers, not {.cls {class(values)[1]}}.",
       "coordinates",
       call = call
     )
@@ -76,4 +84,8 @@ coordinate_column <- function(metadata, column, arg, call) {
     )
   }
   as.double(values)
+}
+
+is_bioconductor_table <- function(x) {
+  inherits(x, "DataFrame")
 }

@@ -1,23 +1,13 @@
-# Where the cells of a source are, and in which sample.
+# The cells' positions: which columns hold them, whether they are local to a field of view, and their depth.
 
-# The fields of `read_cells()` for the given rows of `source`.
-locate_cells <- function(source, rows, coords, sample, call) {
-  own_coords <- is.null(coords) && !is.null(source$coords)
-  if (own_coords) {
-    rows <- placed_rows(source$coords, rows, call)
+# The `coords` of the given `rows` of `source`, which `table` holds, and the `columns` that they are from, if any.
+default_positions <- function(source, table, rows, coords, call) {
+  if (is.null(coords) && !is.null(source$coords)) {
+    own <- data.frame(x = source$coords[rows, 1], y = source$coords[rows, 2])
+    return(list(coords = cell_coordinates(own, c("x", "y"), "coords", call), columns = colnames(source$coords)[1:2]))
   }
-  n_rows <- nrow(source$table)
-  table <- if (identical(rows, seq_len(n_rows))) source$table else source$table[rows, , drop = FALSE]
-  positions <- if (own_coords) {
-    cell_coordinates(data.frame(x = source$coords[rows, 1], y = source$coords[rows, 2]), c("x", "y"), "coords", call)
-  } else {
-    cell_coordinates(table, coords %||% coordinate_columns(table, call), "coords", call)
-  }
-  samples <- find_samples(table, positions, sample, source$sample[rows], source$sample_source, call)
-  list(
-    table = table, ids = source$ids[rows], coords = positions, sample = samples$sample,
-    sample_source = samples$source, rows = rows, n_rows = n_rows
-  )
+  columns <- coords %||% coordinate_columns(table, call)
+  list(coords = cell_coordinates(table, columns, "coords", call), columns = columns)
 }
 
 placed_rows <- function(coords, rows, call) {
@@ -35,18 +25,23 @@ placed_rows <- function(coords, rows, call) {
   placed
 }
 
+# The plain names of the pairs of columns that hold positions on the whole slide, and the reductions that do.
+slide_position_columns <- list(
+  c("sdimx", "sdimy"), c("xslidemm", "yslidemm"), c("centerxglobalpx", "centeryglobalpx"), c("xglobalpx", "yglobalpx"),
+  c("xglobal", "yglobal"), c("globalx", "globaly")
+)
+
 # `x` and `y`, or else the pair that a platform's own software writes, in any letter case.
 coordinate_columns <- function(table, call) {
-  usual <- list(
-    c("x", "y"), c("sdimx", "sdimy"), c("x_slide_mm", "y_slide_mm"), c("centerx_global_px", "centery_global_px"),
-    c("x_centroid", "y_centroid"), c("center_x", "center_y"), c("pxl_col_in_fullres", "pxl_row_in_fullres"),
-    c("imagecol", "imagerow")
-  )
-  if (all(usual[[1]] %in% names(table))) {
-    return(usual[[1]])
+  if (all(c("x", "y") %in% names(table))) {
+    return(c("x", "y"))
   }
-  pair <- Find(function(pair) all(pair %in% tolower(as_utf8(names(table)))), usual)
-  if (is.null(pair)) {
+  usual <- c(list(c("x", "y")), slide_position_columns, list(
+    c("xcentroid", "ycentroid"), c("centerx", "centery"), c("pxlcolinfullres", "pxlrowinfullres"),
+    c("imagecol", "imagerow")
+  ))
+  columns <- Find(Negate(is.null), lapply(usual, find_columns, table = table))
+  if (is.null(columns)) {
     abort_smide(
       c(
         "Found no coordinates: there are no columns {.val x} and {.val y}.",
@@ -56,56 +51,68 @@ coordinate_columns <- function(table, call) {
       call = call
     )
   }
-  columns <- names(table)[match(pair, tolower(as_utf8(names(table))))]
   inform_smide("Taking the coordinates from {.val {columns}}.", "coordinates")
   columns
 }
 
-# The samples that the user names; else the object's own; else those of a usual slide column. An object that has
-# one label for all its cells names no samples.
-find_samples <- function(table, coords, sample, own, own_source, call) {
-  from_column <- function(column) {
-    list(sample = cell_samples(table, column, coords, named = TRUE, "sample", call), source = column)
-  }
-  if (!is.null(sample)) {
-    return(from_column(if (!isFALSE(sample)) sample))
-  }
-  if (!anyNA(own) && length(unique(own)) > 1) {
-    found <- list(sample = as_labels(own), source = own_source)
-  } else {
-    found <- from_column(choose_slide_column(table, call))
-    if (!is.null(found$source)) {
-      inform_smide("Treating the {nlevels(found$sample)} values of {.val {found$source}} as samples.", "samples")
+# Positions on the slide, if there are some in which cells that seemed neighbors are far apart; else NULL.
+# `reductions` is a named list of such positions that an object holds beside its table.
+slide_positions <- function(survey, table, reductions) {
+  pairs <- Filter(Negate(is.null), lapply(slide_position_columns, find_columns, table = table))
+  options <- c(lapply(pairs, function(pair) as.matrix(table[pair])), unname(reductions))
+  sources <- c(pairs, names(reductions))
+  for (index in seq_along(options)) {
+    coords <- unname(options[[index]][, 1:2, drop = FALSE])
+    if (!is.numeric(coords) || !isTRUE(all(abs(coords) < 1e100))) next
+    storage.mode(coords) <- "double"
+    if (identical(coords, survey$coords)) next
+    reach <- survey_cells(coords, survey$section, survey$probes)$distance[, 6]
+    is_far <- distance_between(coords, survey$probes, survey$others[, 1]) > 3 * reach
+    if (mean(is_far %in% TRUE) > 0.1) {
+      inform_smide(
+        "Taking the coordinates from {.val {sources[[index]]}}, since the default ones restart in each field of view.",
+        "coordinates"
+      )
+      return(coords)
     }
   }
-  check_samples_apart(table, coords, found, call)
-  found
+  NULL
 }
 
-varying_columns <- function(table, columns) {
-  varies <- function(values) is.atomic(values) && sum(!is.na(unique(values))) > 1
-  Filter(function(column) varies(table[[column]]), columns)
+# The column with a third coordinate, or NULL: an object's own, or one named like the `columns` of the other two.
+depth_column <- function(table, columns, own) {
+  alike <- c(sub("^x|x$", "z", plain_names(as.character(columns[1]))), "z")
+  column <- c(own, unlist(lapply(alike, find_columns, table = table)))[1]
+  if (!is.null(column) && is.numeric(table[[column]]) && all(is.finite(table[[column]]))) column
 }
 
-choose_slide_column <- function(table, call) {
-  columns <- varying_columns(table, slide_columns(table))
-  groupings <- lapply(table[columns], function(values) match(values, unique(values)))
-  if (length(unique(groupings)) > 1) {
+# Each cell's plane, if the depths fall into thin planes that lie on top of each other, with more than a cell's
+# distance to its neighbor between them; else NULL.
+depth_planes <- function(survey, depth) {
+  depths <- sort(unique(depth))
+  is_gap <- diff(depths) > stats::median(survey$distance[, 1], na.rm = TRUE)
+  starts <- depths[c(TRUE, is_gap %in% TRUE)]
+  plane <- findInterval(depth, starts)
+  is_thin <- max(depth - starts[plane]) < min(diff(starts), Inf) / 2
+  if (length(starts) > 1 && is_thin && min(tabulate(plane)) >= 10 && groups_mix(survey, plane) && lacks_order(survey)) {
+    starts[plane]
+  }
+}
+
+# In a thin section, neighbors differ in depth by less than their distance. A column that spreads much further than
+# the tissue is wide is no coordinate in the same unit.
+check_thin <- function(survey, depth, column, call) {
+  step <- stats::median(abs(depth[survey$probes] - depth[survey$others[, 1]]), na.rm = TRUE)
+  width <- max(diff(range(survey$coords[, 1])), diff(range(survey$coords[, 2])))
+  if (isTRUE(step > 1.5 * stats::median(survey$distance[, 6], na.rm = TRUE) && step < width / 2)) {
     abort_smide(
       c(
-        "The columns {.val {columns}} divide the cells into samples in different ways.",
-        i = "Name one in {.arg sample}, or set {.code sample = FALSE} for a single sample."
+        "The third coordinate {.val {column}} spans several layers of cells, but the models are for flat sections.",
+        i = "Cut the volume into slabs about one cell thick, and name their column in {.arg sample}.",
+        i = "To ignore {.val {column}}, name the other two coordinates in {.arg coords}."
       ),
-      "samples",
+      "coordinates",
       call = call
     )
   }
-  if (length(columns) > 0) columns[1]
-}
-
-# Slides that lie on top of each other within a sample would mix their cells. Merging Seurat objects records the
-# slide in `orig.ident` alone.
-check_samples_apart <- function(table, coords, found, call) {
-  candidates <- setdiff(c(slide_columns(table), intersect("orig.ident", names(table))), found$source)
-  check_slides_apart(table, candidates, coords, found$sample, "sample", call, pooled = "FALSE")
 }

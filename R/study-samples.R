@@ -1,4 +1,4 @@
-# Which cells share a coordinate system.
+# Samples from one named column, and the check that slides which are pooled do not overlap.
 
 slide_columns <- function(metadata) {
   usual <- c("tissue", "run_tissue_name", "slide", "slide_id", "sample", "sample_id")

@@ -43,12 +43,58 @@ test_that("Visium images give full-resolution positions, with columns as x", {
   )
   spots <- with(tissue$cells, data.frame(tissue = 1, row = 1, col = 1, imagerow = y, imagecol = x, row.names = cell_ID))
   images <- list(do.call(methods::new, c("VisiumV1", shared, list(coordinates = spots))))
-  if (utils::packageVersion("Seurat") >= "5.1.0") {
-    boundaries <- as_fov(tissue$cells, "a")@boundaries
-    images <- c(images, do.call(methods::new, c("VisiumV2", shared, list(boundaries = boundaries))))
-  }
+  as_text <- transform(spots, imagerow = factor(imagerow), imagecol = as.character(imagecol))
+  images <- c(images, do.call(methods::new, c("VisiumV1", shared, list(coordinates = as_text))))
   for (image in images) {
     expect_same_tissue(resolve_study(with_images(as_seurat(tissue), slice = image)), tissue)
+  }
+})
+
+test_that("VisiumV2 spots have the image's column as x, whichever version of Seurat made them", {
+  skip_if_not_installed("Seurat")
+  cells <- small_tissue()$cells
+  if (utils::packageVersion("Seurat") < "5.1.0") {
+    where <- new.env()
+    methods::setClass("VisiumV2", contains = methods::getClass("FOV", where = asNamespace("SeuratObject")), where = where)
+    withr::defer(methods::removeClass("VisiumV2", where))
+  }
+  as_visium <- function(cells, orientation) {
+    image <- methods::new("VisiumV2",
+      boundaries = as_fov(cells, "a")@boundaries, molecules = list(), assay = "RNA", key = "a_"
+    )
+    `attr<-`(image, "coords_x_orientation", orientation)
+  }
+  expect_equal(image_positions(as_visium(cells, "horizontal"))$coords, cbind(cells$x, cells$y))
+  expect_equal(image_positions(as_visium(transform(cells, x = y, y = x), NULL))$coords, cbind(cells$x, cells$y))
+})
+
+test_that("an assay of niches or predictions gives way to the expression", {
+  skip_if_not_installed("SeuratObject")
+  tissue <- small_tissue()
+  tissue$cells$kind <- rep(c("T_cell", "tumor"), 30)
+  of_types <- matrix(1:120, 2, dimnames = list(c("T-cell", "tumor"), tissue$cells$cell_ID))
+  assays <- list(
+    around = SeuratObject::CreateAssayObject(counts = of_types),
+    scores = SeuratObject::CreateAssayObject(data = rbind(of_types, max = 120) / 120)
+  )
+  for (name in names(assays)) {
+    object <- as_seurat(tissue, c("x", "y", "kind"))
+    object[[name]] <- assays[[name]]
+    SeuratObject::DefaultAssay(object) <- name
+    expect_message(expect_same_tissue(resolve_study(object), tissue), "assay \"RNA\"")
+  }
+})
+
+test_that("among assays of different cells, the whole one with the labeled cells is chosen", {
+  tissue <- small_tissue()
+  tissue$cells$kind <- rep(c("a", NA), c(40, 20))
+  object <- as_seurat(tissue, c("x", "y", "kind"))
+  of_cells <- function(cells) SeuratObject::CreateAssayObject(counts = tissue$counts[, cells])
+  # Only Seurat 5 lets `[[<-` add an assay of some of the cells.
+  object@assays <- list(few = of_cells(1:15), bins16 = of_cells(41:60), bins8 = of_cells(1:40))
+  for (default in names(object@assays)) {
+    object@active.assay <- default
+    expect_identical(suppressMessages(resolve_study(object, labels = "kind"))$assay, "bins8")
   }
 })
 
@@ -56,7 +102,7 @@ test_that("merged slides that only orig.ident tells apart are not pooled silentl
   tissue <- small_tissue(2)
   object <- as_seurat(tissue, c("x", "y"))
   object$orig.ident <- tissue$cells$batch
-  expect_error(read_cells(object), "sample = \"orig.ident\"", class = "smide_error_samples")
+  expect_message(expect_identical(read_cells(object)$sample, factor(tissue$cells$batch)), "orig.ident")
 })
 
 test_that("raw counts are preferred to SCT, which serves when it is alone", {

@@ -2,7 +2,7 @@
 
 use extendr_api::prelude::*;
 use smide_core::spatial::mesh::{MeshOptions, mesh_cells};
-use smide_core::spatial::{kmeans, tree};
+use smide_core::spatial::{graph, kmeans, tree};
 
 use crate::boundary::{in_parallel, respond};
 use crate::convert::Arguments;
@@ -67,6 +67,34 @@ fn rust_nearest_cells(arguments: List) -> List {
 }
 
 #[extendr]
+fn rust_nearest_others(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (points, sample) = (a.points("coords")?, a.indices("sample")?);
+        let (asked, count) = (flags(a.integers("asked")?), a.value("count")?);
+        let is_target = flags(a.integers("is_target")?);
+        let others = in_parallel(a, |_| {
+            Ok(tree::nearest_others(&points, &sample, &asked, &is_target, count))
+        })?;
+        let cells: Vec<_> = (others.iter().zip(&asked))
+            .filter(|(_, asked)| **asked)
+            .flat_map(|(others, _)| (0..count).map(|rank| others.get(rank)))
+            .map(|cell| cell.map(|&cell| cell as i32 + 1))
+            .collect();
+        Ok(list!(cells = cells))
+    })
+}
+
+#[extendr]
+fn rust_connected_cells(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (points, sample) = (a.points("coords")?, a.indices("sample")?);
+        let gap = a.doubles("gap")?;
+        let leftmost = in_parallel(a, |_| Ok(graph::connected_cells(&points, &sample, gap)))?;
+        Ok(list!(leftmost = from_one(leftmost)))
+    })
+}
+
+#[extendr]
 fn rust_distance_to(arguments: List) -> List {
     respond(arguments, |a| {
         let (points, sample) = (a.points("coords")?, a.indices("sample")?);
@@ -82,5 +110,7 @@ extendr_module! {
     fn rust_cluster_cells;
     fn rust_mesh_cells;
     fn rust_nearest_cells;
+    fn rust_nearest_others;
+    fn rust_connected_cells;
     fn rust_distance_to;
 }

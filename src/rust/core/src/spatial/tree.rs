@@ -75,6 +75,33 @@ pub fn nearest_cells(points: &[Point], sample: &[usize]) -> Vec<Nearest> {
     })
 }
 
+/// For each cell that is `asked` about, up to `count` other targets of its sample, nearest first.
+pub fn nearest_others(
+    points: &[Point],
+    sample: &[usize],
+    asked: &[bool],
+    is_target: &[bool],
+    count: usize,
+) -> Vec<Vec<usize>> {
+    map_samples(points, sample, |sample| {
+        let targets: Vec<usize> = sample.cells.iter().copied().filter(|&c| is_target[c]).collect();
+        if targets.is_empty() {
+            return vec![Vec::new(); sample.cells.len()];
+        }
+        let sites = Sites::of(&targets.iter().map(|&cell| points[cell]).collect::<Vec<_>>());
+        let tree = Tree::new(&sites.points);
+        let others = |&cell: &usize| {
+            if !asked[cell] {
+                return Vec::new();
+            }
+            let near = tree.nearest_n(points[cell], count + 1);
+            let near = near.flat_map(|(site, _)| sites.members(site)).map(|&other| targets[other]);
+            near.filter(|&other| other != cell).take(count).collect()
+        };
+        sample.cells.par_iter().map(others).collect()
+    })
+}
+
 /// The distance from each cell to the nearest target of its sample, other than itself, if any.
 pub fn distance_to_targets(
     points: &[Point],
