@@ -22,7 +22,7 @@ run_scripts = for script in $(scripts); do \
 	done; exit $${failed:-0}
 
 .PHONY: help demo test test-conda lint docs docs-current bench validate check release install clean
-.PHONY: toolchain tarball library suggested-packages python-bench python-lint
+.PHONY: toolchain tarball library suggested-packages python-bench python-lint browser typescript
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -31,7 +31,7 @@ help: ## List the targets
 demo: install ## Analyze a simulated tissue with known truth, and write build/demo.html
 	@Rscript tools/demo.R
 
-test: install suggested-packages ## Run the Rust and R tests, the help examples and the vignettes
+test: install suggested-packages browser ## Run the Rust and R tests, the help examples and the vignettes
 	@Rscript tools/test.R $(ONLY)
 
 # HDF5Array is left out, since Debian's source of it links to Debian's HDF5.
@@ -40,12 +40,13 @@ test-conda: ## The same on conda-forge's newest R with Seurat 5 and ggplot2 4; n
 	cmp -s tools/conda-environment.yml "$(CONDA_ENV)/environment.yml" || \
 	  micromamba create --yes --quiet --prefix "$(CONDA_ENV)" --file tools/conda-environment.yml
 	@cp tools/conda-environment.yml "$(CONDA_ENV)/environment.yml"
-	R_LIBS= CI=true SMIDE_UNAVAILABLE=HDF5Array micromamba run --prefix "$(CONDA_ENV)" $(MAKE) test
+	R_LIBS= CI=true SMIDE_UNAVAILABLE="HDF5Array Chromium" micromamba run --prefix "$(CONDA_ENV)" $(MAKE) test
 
-lint: install suggested-packages packages-lint python-lint ## Run rustfmt, clippy, lintr and mypy
+lint: install suggested-packages packages-lint python-lint typescript ## Run rustfmt, clippy, lintr, tsc and mypy
 	cargo fmt $(MANIFEST) --all --check
 	cargo clippy $(MANIFEST) --locked --workspace --all-targets -- -D warnings
 	Rscript tools/lint.R
+	tsc --project tools/tsconfig.json
 	"$(BUILD)/python-lint/bin/mypy" --strict --cache-dir "$(BUILD)/mypy" bench/*.py
 
 docs: packages-docs ## Regenerate the Rust wrappers, NAMESPACE and the help pages
@@ -103,6 +104,15 @@ suggested-packages: library
 
 packages-%: library
 	@Rscript tools/install-packages.R Config/Needs/$*
+
+# The tests of the report drive Chromium, and are skipped without it.
+browser:
+	@if command -v apt-get >/dev/null && ! { command -v chromium && command -v chromedriver; } >/dev/null; then \
+	  sh tools/apt-install.sh chromium chromium-driver; fi
+
+# tsc checks the JSDoc types of the report's scripts.
+typescript:
+	@command -v tsc >/dev/null || sh tools/apt-install.sh node-typescript
 
 python-bench python-lint: python-%:
 	@sh tools/install-python.sh "$(BUILD)/$@" tools/requirements-$*.txt

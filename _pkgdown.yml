@@ -20,12 +20,15 @@ reference:
     contents:
       - spatial_model
       - test_contrasts
+      - predict.smide_spatial_de
       - meta_analysis
       - check_calibration
   - title: Plots
     contents:
       - plot_volcano
+      - plot_expression
       - plot_gene
+      - plot_niches
       - plot_overlap
       - plot_forest
       - plot.smide_calibration

@@ -1,11 +1,17 @@
 #' Plot a gene's effect in each sample
 #'
-#' A forest plot: each sample's fold change with its confidence interval, and under them the estimate that
-#' [meta_analysis()] pools from them. There is a panel for each cell type and contrast.
+#' A forest plot: each sample's fold change with its confidence interval, and under them the estimate from all samples.
+#' There is a panel for each cell type and contrast.
 #'
-#' @param x A result of `spatial_de(per_sample = TRUE)`, or anything else that [meta_analysis()] takes.
+#' For samples that were fitted one by one, the last row is what [meta_analysis()] pools from them. For a fit of all
+#' samples together, it is that fit's own estimate, and the gene is fitted again in each sample for the rows above.
+#' Those fits have the same family and kind of field, and the fit's other predictors as main effects. A term that does
+#' not vary within samples, such as a treatment, has no such rows: draw it with [plot_expression()].
+#'
+#' @param x A result of [spatial_de()] on several samples, or anything that [meta_analysis()] takes.
 #' @param target One gene.
 #' @param cell_types The types to show. The default is all in which the gene was tested.
+#' @param threads The number of threads. The default is every core that R may use.
 #' @inheritParams meta_analysis
 #' @return A ggplot.
 #' @family plots
@@ -18,34 +24,122 @@
 #' plot_forest(fit, pooled$target[which.min(pooled$p_value)])
 #' @export
 plot_forest <- function(x, target, cell_types = NULL, comparison = NULL, term = NULL, method = c("random", "fixed"),
-                        level = 0.95) {
+                        level = 0.95, threads = NULL) {
   call <- rlang::current_env()
+  local_plain_numbers()
   check_string(target, "target")
   check_level(level, "level", call)
   method <- match_choice(method, c("random", "fixed"), "method")
-  effects <- if (is.data.frame(x)) {
-    as.data.frame(x)
-  } else {
-    sample_effects(x, resolve_comparison(comparison, call), term, NULL, NULL, call)
+  comparison <- resolve_comparison(comparison, call)
+  joint <- scope <- NULL
+  if (inherits(x, "smide_spatial_de")) {
+    x <- check_spatial_de(x, call)
+    target <- one_target(x, target, call)
   }
-  effects <- rows_of_types(orient_pairs(check_effects(effects, call)), cell_types, call)
+  if (inherits(x, "smide_spatial_de") && !x$settings$per_sample) {
+    joint <- joint_effects(x, target, cell_types, comparison, term, level, call)
+    scope <- scope_notes(x, joint$term[1])
+    separate <- fit_each_sample(x, target, unique(joint$cell_type), joint$term[1], threads, call)
+    # A sample that lacks a level must still be asked the same question.
+    kinds <- comparison %||% unique(ifelse(joint$denominator %in% "rest", "one_vs_rest", "pairwise"))
+    x <- do.call(rbind, lapply(kinds, function(kind) sample_effects(separate, kind, joint$term[1], NULL, NULL, call)))
+    x <- x[paste(x$cell_type, x$contrast) %in% paste(joint$cell_type, joint$contrast), , drop = FALSE]
+  }
+  effects <- if (is.data.frame(x)) as.data.frame(x) else sample_effects(x, comparison, term, NULL, NULL, call)
+  effects <- rows_of_types(orient_pairs(check_effects(effects, call)), if (is.null(joint)) cell_types, call)
   check_known(target, unique(as.character(effects$target)), "target", "a gene of the fit", call)
   effects <- effects[effects$target == target, , drop = FALSE]
-  pooled <- meta_analysis(effects, method = method, level = level)
-  if (all(pooled$n_samples == 0)) {
+  pooled <- joint %||% meta_analysis(effects, method = method, level = level)
+  if (!any(is.finite(effects$log2_fold_change))) {
     abort_smide("No sample has an estimate for {.val {target}}. Status: {.val {unique(effects$status)}}.", "empty")
   }
   margin <- t_quantile((1 + level) / 2, effects[["df"]] %||% Inf) * effects$se
   effects$conf_low <- effects$log2_fold_change - margin
   effects$conf_high <- effects$log2_fold_change + margin
+  pooling <- if (is.null(joint)) sprintf("Pooled by %s effects.", method) else "Joint: one model of all samples."
+  forest_panels(effects, pooled, if (is.null(joint)) "Pooled" else "Joint") +
+    ggplot2::labs(
+      title = wrap_text(row_genes(pooled)[1], 40),
+      caption = as_caption(c(sprintf("%g%% confidence intervals.", 100 * level), pooling, scope))
+    )
+}
 
+# The rows of a joint fit's table for one gene, in the types where it has a fold change.
+joint_effects <- function(x, target, cell_types, comparison, term, level, call) {
+  if (nrow(study_table(x$tissue)) < 2) {
+    abort_smide(c("{.arg x} has only one sample.", i = "Draw the gene with {.fn plot_expression}."), "samples", call = call)
+  }
+  table <- rows_of_types(as.data.frame(x, comparison = comparison, term = term, level = level), cell_types, call)
+  table <- table[table$target == target, , drop = FALSE]
+  if (!any(is.finite(table$log2_fold_change))) {
+    why <- if (all(table$contrast %in% "joint")) "a joint test" else unique(table$status)
+    abort_smide(
+      c("{.val {target}} has no fold change to draw: {.val {why}}.", i = "Draw it with {.fn plot_expression}."), "empty",
+      call = call
+    )
+  }
+  table[is.finite(table$log2_fold_change), , drop = FALSE]
+}
+
+# `spatial_de()` of one gene in each subject's part of each section.
+fit_each_sample <- function(x, target, cell_types, term, threads, call) {
+  tissue <- x$tissue
+  models <- x$models[model_label(x$models, "cell_type") %in% cell_types]
+  predictors <- predictor_columns(models, length(tissue$ids))
+  model <- models[[1]]$fit$model
+  unit <- tissue$sample
+  if (!is.null(tissue[["subject"]])) {
+    is_named <- is_nested(as.integer(tissue$subject), as.integer(unit))
+    unit <- if (is_named) tissue$subject else interaction(tissue$subject, unit, sep = ", ", drop = TRUE, lex.order = TRUE)
+  }
+  first <- predictors[intersect(model$terms[[term]], names(predictors))]
+  varies <- function(values) !is_nested(combination_codes(list(unit[!is.na(values)])), values[!is.na(values)])
+  if (length(first) == 0 || !all(vapply(first, function(values) varies(match(values, values, incomparables = NA)), TRUE))) {
+    abort_smide(
+      c("{.var {term}} has no values that vary within the samples.", i = "Draw the gene with {.fn plot_expression}."),
+      "samples",
+      call = call
+    )
+  }
+  summands <- c(lapply(names(model$levels), as.name), lapply(unname(model[["transforms"]]), str2lang))
+  is_first <- vapply(summands, function(summand) any(all.vars(summand) %in% names(first)), TRUE)
+  formula <- rlang::new_formula(NULL, add_up(c(
+    list(if (length(first) > 1) interact(summands[is_first]) else summands[is_first][[1]]), summands
+  )), topenv())
+  own <- list(type = tissue$type, unit = unit, x = tissue$coords[, 1], y = tissue$coords[, 2], size = tissue$library_size)
+  names(own) <- utils::tail(make.unique(c(names(predictors), paste0(".", names(own)))), length(own))
+  settings <- x$settings
+  # Samples that lack a type or its predictor simply have no row.
+  suppressWarnings(classes = "smide_warning", suppressMessages(spatial_de(tissue$counts, formula,
+    metadata = data.frame(c(list(cell_ID = tissue$ids), predictors, own), check.names = FALSE), cell_type = names(own)[1],
+    cell_types = cell_types, sample = names(own)[2], coords = names(own)[3:4], radius = tissue$radius,
+    family = settings$family, spatial = settings$spatial, adjust_neighbors = settings$adjust_neighbors,
+    max_overlap_ratio = Inf, targets = target, library_size = if (!isFALSE(tissue[["library_size_named"]])) names(own)[5],
+    per_sample = TRUE, threads = threads, verbose = FALSE, subject = FALSE
+  )))
+}
+
+# The factors and numbers of the `models`, for all `n_cells` of the tissue; NA in those that were not modeled.
+predictor_columns <- function(models, n_cells) {
+  tables <- lapply(models, function(one) {
+    model <- one$fit$model
+    factors <- Map(function(levels, name) {
+      factor(levels, levels)[model$strata$codes[model$strata$of_cell, name]]
+    }, model$levels, names(model$levels))
+    c(factors, model[["inputs"]])
+  })
+  row <- match(seq_len(n_cells), unlist(lapply(models, `[[`, "cells")))
+  lapply(data.table::rbindlist(tables, fill = TRUE), `[`, row)
+}
+
+forest_panels <- function(effects, pooled, pooled_name) {
   # Rows are numbered from the bottom, so that a sample may have any name.
   samples <- unique(as.character(effects$sample))
   effects$row <- length(samples) + 1.5 - match(effects$sample, samples)
   pooled$row <- 0
   labels <- intersect(c("cell_type", "contrast", "by"), names(pooled))
   columns <- c(labels, "row", "log2_fold_change", "conf_low", "conf_high")
-  table <- rbind(effects[columns], pooled[columns])
+  table <- rbind(pooled[columns], effects[columns])
   table <- table[is.finite(table$log2_fold_change), , drop = FALSE]
   titles <- panel_titles(table)
   table$panel <- titles$panel
@@ -59,13 +153,13 @@ plot_forest <- function(x, target, cell_types = NULL, comparison = NULL, term = 
     ggplot2::scale_shape_manual(values = c(sample = 15, pooled = 18), guide = "none") +
     ggplot2::scale_size_manual(values = c(sample = 2.2, pooled = 5), guide = "none") +
     ggplot2::scale_y_continuous(NULL,
-      breaks = c(rev(seq_along(samples)) + 0.5, 0), labels = c(samples, "Pooled"),
+      breaks = c(rev(seq_along(samples)) + 0.5, 0), labels = c(wrap_text(samples, 30), pooled_name),
       limits = c(0, length(samples) + 0.5), expand = ggplot2::expansion(add = 0.7)
     ) +
-    (if (nlevels(table$panel) > 1) ggplot2::facet_wrap(~panel)) +
+    ggplot2::scale_x_continuous(breaks = function(limits) pretty(0.8 * limits, 3)) +
+    wrapped_panels(table$panel) +
     ggplot2::labs(
-      x = expression(log[2] ~ "fold change"), title = target, subtitle = titles$shared,
-      caption = sprintf("%g%% confidence intervals; %s-effects pooling", 100 * level, method)
+      x = expression(log[2] ~ "fold change"), subtitle = if (!is.null(titles$shared)) wrap_text(titles$shared, 50)
     ) +
     theme_smide()
 }

@@ -1,6 +1,7 @@
 #' Plot the results of `spatial_de()`
 #'
-#' `plot_volcano()` draws each gene's fold change against its p-value, with a panel for each cell type and contrast.
+#' `plot_volcano()` draws each gene's fold change against its p-value, with a panel for each cell type and contrast,
+#' and says what each side means. Joint tests have no fold change, so their genes are drawn in order of p-value.
 #' `plot_model_comparison()` does so under three models, to show which genes owe their significance to leakage or to
 #' spatial correlation. `plot()` gives the volcano plot, or [plot_gene()] if a gene is named.
 #'
@@ -31,25 +32,37 @@
 #' @export
 plot_volcano <- function(x, cell_types = NULL, alpha = 0.05, labels = 5) {
   call <- rlang::current_env()
+  local_plain_numbers()
   check_level(alpha, "alpha", call)
   table <- if (is.data.frame(x)) as.data.frame(x) else test_contrasts(x)
   check_has_columns(table, c("target", "contrast", "log2_fold_change", "p_value", "p_adjusted"), "x", call)
-  table <- volcano_points(rows_of_types(table, cell_types, call), call)
+  table <- rows_of_types(table, cell_types, call)
+  is_joint <- all(is.na(table$log2_fold_change))
+  table <- volcano_points(table, call, is_joint)
   titles <- panel_titles(table)
   table$panel <- titles$panel
-  sides <- c("Down", "Not significant", "Up")
-  table$class <- factor(sides[2 + sign(table$log2_fold_change) * (table$p_adjusted < alpha)], sides)
-  colors <- stats::setNames(c(smide_colors[["blue"]], neutral_color, smide_colors[["vermillion"]]), sides)
-  volcano_panels(table, colors, is_labeled(table, labels, table$p_adjusted < alpha, table$p_value, call), alpha) +
-    (if (nlevels(table$panel) > 1) ggplot2::facet_wrap(~panel, scales = "free")) +
-    ggplot2::labs(title = titles$shared)
+  is_found <- table$p_adjusted < alpha
+  is_named <- is_labeled(table, labels, is_found, table$p_value, call)
+  scope <- if (inherits(x, "smide_spatial_de")) scope_notes(check_spatial_de(x, call))
+  plot <- if (is_joint) {
+    ranked_panels(table, is_found, is_named, alpha, scope)
+  } else {
+    sides <- c("Down", "Not significant", "Up")
+    table$class <- factor(sides[2 + sign(table$log2_fold_change) * is_found], sides)
+    colors <- stats::setNames(c(smide_colors[["blue"]], neutral_color, smide_colors[["vermillion"]]), sides)
+    volcano_panels(table, colors, is_named, alpha, scope) + ggplot2::guides(color = "none")
+  }
+  plot + wrapped_panels(table$panel, scales = "free") +
+    ggplot2::labs(title = if (!is.null(titles$shared)) wrap_text(titles$shared, 40))
 }
 
 #' @rdname plot_volcano
 #' @export
 plot_model_comparison <- function(x, cell_type = NULL, sample = NULL, targets = NULL, alpha = 0.05, threads = NULL) {
   call <- rlang::current_env()
+  local_plain_numbers()
   check_level(alpha, "alpha", call)
+  x <- check_spatial_de(x, call)
   one <- choose_model(x, cell_type, sample, call)
   targets <- unique(check_known(targets %||% x$targets, x$targets, "targets", "a gene of the fit", call))
   table <- compare_models(x, one, targets, resolve_threads(threads))
@@ -72,7 +85,7 @@ plot_model_comparison <- function(x, cell_type = NULL, sample = NULL, targets = 
   n_found <- vapply(split(table$target[is_found], model[is_found]), data.table::uniqueN, 0L)
   table$panel <- factor(model, labels = sprintf("%s\n%d significant", models, n_found))
   is_named <- is_labeled(table, 3, is_found, table$p_value, call)
-  volcano_panels(table, colors, is_named, alpha, "Confirmed: significant in the last model too.") +
+  volcano_panels(table, colors, is_named, alpha, c("Confirmed: significant in the last model too.", scope_notes(x))) +
     ggplot2::facet_wrap(~panel, scales = "free_y", nrow = 1) +
     ggplot2::labs(title = panel_titles(table)$shared)
 }
@@ -84,8 +97,9 @@ plot.smide_spatial_de <- function(x, y = NULL, ...) {
 }
 
 # The rows that can be drawn, with their `height`. A p-value that underflows goes above all others.
-volcano_points <- function(table, call) {
-  table <- table[is.finite(table$log2_fold_change) & !is.na(table$p_value) & !is.na(table$p_adjusted), , drop = FALSE]
+volcano_points <- function(table, call, is_joint = FALSE) {
+  is_placed <- is_joint | is.finite(table$log2_fold_change)
+  table <- table[is_placed & !is.na(table$p_value) & !is.na(table$p_adjusted), , drop = FALSE]
   if (nrow(table) == 0) {
     abort_smide("Nothing to plot: no row has both a fold change and a p-value.", "empty", call = call)
   }
@@ -95,19 +109,57 @@ volcano_points <- function(table, call) {
 
 # A fold change far beyond the rest of its panel, as a level without counts can give, is drawn at the edge.
 volcano_panels <- function(table, colors, is_named, alpha, note = NULL) {
-  reach <- function(changes) max(6, 4 * stats::quantile(abs(changes), 0.9, type = 1))
-  edge <- stats::ave(table$log2_fold_change, table$panel, FUN = reach)
-  table$position <- pmin(pmax(table$log2_fold_change, -edge), edge)
-  is_beyond <- table$position != table$log2_fold_change
-  caption <- c(paste0("Significant: adjusted p < ", alpha, "."), note, if (any(is_beyond)) "Ringed: beyond the axis.")
+  changes <- shown_fold_changes(table)
+  edge <- stats::ave(changes, table$panel, FUN = function(own) max(6, 4 * stats::quantile(abs(own), 0.9, type = 1)))
+  table$position <- pmin(pmax(changes, -edge), edge)
+  is_beyond <- table$position != changes
+  caption <- c(paste0("Colored: adjusted p < ", plain_number(alpha), "."), note, if (any(is_beyond)) "Ringed: beyond the axis.")
+  is_shrunk <- any(changes != table$log2_fold_change)
   ggplot2::ggplot(table, ggplot2::aes(.data$position, .data$height)) +
     ggplot2::geom_vline(xintercept = 0, color = "grey80") +
     classed_points(colors, nrow(table) / nlevels(table$panel)) +
     ggplot2::geom_point(data = table[is_beyond, , drop = FALSE], shape = 1, size = 2.6, color = "grey25") +
+    ggplot2::geom_blank(ggplot2::aes(x = -.data$position)) +
+    side_notes(table) +
     gene_labels(table[is_named, , drop = FALSE]) +
-    scale_p_value() +
-    ggplot2::scale_x_continuous(expand = ggplot2::expansion(0.1), breaks = function(limits) pretty(limits, 3)) +
-    ggplot2::labs(x = expression(log[2] ~ "fold change"), caption = paste(caption, collapse = " ")) +
+    scale_p_value(headroom = 0.3) +
+    ggplot2::scale_x_continuous(expand = ggplot2::expansion(0.1), breaks = function(limits) pretty(0.8 * limits, 4)) +
+    ggplot2::labs(
+      x = if (is_shrunk) expression(Shrunken ~ log[2] ~ "fold change") else expression(log[2] ~ "fold change"),
+      caption = as_caption(caption)
+    ) +
     theme_smide() +
     ggplot2::theme(legend.position = "bottom")
+}
+
+# Says in the upper corners of each panel what its two sides mean, unless it mixes contrasts.
+side_notes <- function(table) {
+  panels <- table[!duplicated(table[c("panel", "contrast")]), , drop = FALSE]
+  panels <- panels[tabulate(panels$panel)[panels$panel] == 1, , drop = FALSE]
+  width <- max(11, min(20, 42 %/% ggplot2::wrap_dims(nlevels(table$panel))[2]))
+  Map(function(text, side, color) {
+    # Spaces and half an empty line keep the text off the frame.
+    notes <- data.frame(panel = panels$panel, text = gsub("(?m)^|$", " ", wrap_text(text, width), perl = TRUE))
+    ggplot2::geom_text(ggplot2::aes(side * Inf, Inf, label = .data$text), notes,
+      hjust = (1 + side) / 2, vjust = 1 + 0.5 / lengths(strsplit(notes$text, "\n")), size = 2.8, lineheight = 0.9,
+      color = color, inherit.aes = FALSE
+    )
+  }, unname(side_labels(panels)), c(1, -1), smide_colors[c("vermillion", "blue")])
+}
+
+# A joint test has no fold change, so its genes are in order of their p-values.
+ranked_panels <- function(table, is_found, is_named, alpha, note) {
+  table$position <- stats::ave(-table$height, table$panel, FUN = function(own) rank(own, ties.method = "first"))
+  colors <- c(`Not significant` = neutral_color, Significant = smide_colors[["purple"]])
+  table$class <- factor(is_found, c(FALSE, TRUE), names(colors))
+  ggplot2::ggplot(table, ggplot2::aes(.data$position, .data$height)) +
+    classed_points(colors, nrow(table) / nlevels(table$panel)) +
+    gene_labels(table[is_named, , drop = FALSE]) +
+    scale_p_value() +
+    ggplot2::scale_x_log10("Rank of the gene", labels = plain_number, expand = ggplot2::expansion(0.1)) +
+    ggplot2::guides(color = "none") +
+    ggplot2::labs(caption = as_caption(c(
+      paste0("Colored: adjusted p < ", plain_number(alpha), "."), "A joint test has no fold change.", note
+    ))) +
+    theme_smide()
 }

@@ -1,11 +1,11 @@
 #' Plot a gene on the tissue
 #'
 #' Maps one gene in the cells of one type: the predictor that was tested, the gene's expression, the spatial field
-#' that the model predicts, and the Pearson residuals.
+#' that the model predicts, and the Pearson residuals. The other cells are gray.
 #' Structure that is left in the residuals is something that the model missed. A field that looks like the predictor
 #' means that the two compete to explain the gene.
 #'
-#' The gene is fitted again for the plot, even if the overlap filter left it out. Expression is scaled to the mean
+#' The gene is fitted again for the last two, even if it was not tested. Expression is scaled to the mean
 #' library size. Above 30,000 cells, the map is made of small squares: each shows its most common level of the
 #' predictor, its mean expression and field, and its residuals' sum over the root of their number.
 #'
@@ -15,6 +15,7 @@
 #' @param samples The samples to show. The default is the four with the most cells of the type.
 #' @param show Which maps to draw.
 #' @param threads The number of threads. The default is every core that R may use.
+#' @param unit The unit of the coordinates, such as `"mm"`, for the scale bar.
 #' @return A ggplot for one map; otherwise a patchwork of them, which prints and saves as a ggplot does.
 #' @family plots
 #' @examples
@@ -26,15 +27,16 @@
 #' plot_gene(fit, result$target[which.min(result$p_value)], threads = 1)
 #' @export
 plot_gene <- function(x, target, cell_type = NULL, samples = NULL,
-                      show = c("predictor", "expression", "field", "residual"), threads = NULL) {
+                      show = c("predictor", "expression", "field", "residual"), threads = NULL, unit = NULL) {
   call <- rlang::current_env()
-  check_spatial_de(x, call)
-  check_string(target, "target")
-  check_known(target, x$targets, "target", "a gene of the fit", call)
+  local_plain_numbers()
+  x <- check_spatial_de(x, call)
+  target <- one_target(x, target, call)
+  if (!is.null(unit)) check_string(unit, "unit")
   kinds <- c("predictor", "expression", "field", "residual")
   show <- unique(vapply(as.list(show), match_choice, "", choices = kinds, arg = "show", call = call))
   cell_type <- choose_model(x, cell_type %||% strongest_type(x, target), NULL, call)$labels$cell_type
-  cells <- gene_cells(x, target, cell_type, samples, resolve_threads(threads), call)
+  cells <- gene_cells(x, target, cell_type, samples, any(kinds[3:4] %in% show), resolve_threads(threads), call)
   drawn <- Filter(function(kind) !all(is.na(cells[[kind]])), show)
   if (length(drawn) == 0) {
     abort_smide(
@@ -49,15 +51,21 @@ plot_gene <- function(x, target, cell_type = NULL, samples = NULL,
   n_samples <- nlevels(cells$sample)
   n_columns <- if (n_samples > 1) length(drawn) else min(length(drawn), 2)
   n_across <- max(n_columns, if (length(drawn) > 1) n_samples else ceiling(sqrt(n_samples)))
-  points <- bin_cells(at_origin(cells), n_across)
+  tissue <- in_samples(tissue_cells(x), levels(cells$sample))
+  frames <- sample_frames(tissue)
+  tissue <- at_origin(tissue, frames)
+  others <- bin_cells(tissue[!tissue$cell %in% cells$cell, ], n_across)
+  points <- bin_cells(at_origin(cells, frames), n_across)
   titles <- c(
     predictor = attr(cells, "predictor"), expression = "Expression", field = "Predicted field", residual = "Residuals"
   )
   maps <- lapply(drawn, function(kind) {
-    tissue_map(points, kind, x$settings$family, n_across) + ggplot2::labs(subtitle = titles[[kind]]) +
+    tissue_map(points, others, kind, x$settings$family, n_across) + scale_bar(tissue, unit, n_across) +
+      ggplot2::labs(subtitle = titles[[kind]]) +
       (if (n_samples > 1) sample_panels(in_grid = length(drawn) > 1, named = kind == drawn[1]))
   })
-  labels <- list(title = paste(target, "in", cell_type), caption = attr(cells, "caption"))
+  caption <- c(if (nrow(others) > 0) "Gray: other cells.", attr(cells, "caption"))
+  labels <- list(title = wrap_text(paste(gene_names(x, target), "in", cell_type), 50), caption = as_caption(caption))
   if (length(maps) == 1) {
     return(maps[[1]] + do.call(ggplot2::labs, labels))
   }
@@ -65,87 +73,33 @@ plot_gene <- function(x, target, cell_type = NULL, samples = NULL,
     patchwork::plot_annotation(labels$title, caption = labels$caption, theme = theme_smide())
 }
 
-# NULL if no type has a test.
-strongest_type <- function(x, target) {
-  p_values <- vapply(x$models, function(one) {
-    min(tidy_contrasts(subset_model_fit(one$fit, match(target, x$targets)))$p_value, Inf, na.rm = TRUE)
-  }, 0)
-  if (any(is.finite(p_values))) x$models[[which.min(p_values)]]$labels$cell_type
-}
-
-max_default_samples <- 4
-
-# `gene_on_tissue()` with the `predictor`, for the cells of one type in the chosen samples.
-gene_cells <- function(x, target, cell_type, samples, threads, call) {
-  models <- x$models[model_label(x$models, "cell_type") == cell_type]
-  sizes <- table(droplevels(x$tissue$sample[unlist(lapply(models, `[[`, "cells"))]))
-  shown <- if (is.null(samples)) names(sizes)[rank(-sizes, ties.method = "first") <= max_default_samples] else samples
-  shown <- unique(check_known(shown, names(sizes), "samples", "a sample with fitted cells of this type", call))
-  models <- models[model_label(models, "sample") %in% c(NA, shown)]
-  predictors <- lapply(models, function(one) reported_predictor(one$fit$model))
-  cells <- do.call(rbind, lapply(models, gene_on_tissue, fit = x, target = target, threads = threads))
-  cells$predictor <- unlist(predictors)
-  cells$sample <- factor(cells$sample, shown)
-  is_partial <- is.null(samples) && length(shown) < length(sizes)
-  caption <- if (is_partial) sprintf("The %d largest of %d samples", length(shown), length(sizes))
-  structure(cells[!is.na(cells$sample), , drop = FALSE], caption = caption, predictor = attr(predictors[[1]], "label"))
-}
-
-# For each modeled cell, the first predictor: a factor, or else the first column that it has in the design, with that
-# column's name as the attribute `label`.
-reported_predictor <- function(model) {
-  name <- model$terms[[1]][1]
-  if (name %in% names(model$levels)) {
-    levels <- factor(model$levels[[name]], model$levels[[name]])
-    return(structure(levels[model$strata$codes[model$strata$of_cell, name]], label = name))
-  }
-  design <- model$design
-  terms <- which(vapply(model$design_terms, function(predictors) name %in% predictors, TRUE))
-  column <- match(TRUE, design$columns$term[!design$columns$by_gene] %in% terms)
-  # The stored columns are the user's times `basis`.
-  unit <- replace(numeric(ncol(design$basis)), column, 1)
-  weights <- solve(design$basis, unit, tol = 0)
-  values <- drop(design$indicators %*% weights)[model$strata$of_cell] + drop(design$values %*% weights[design$numeric])
-  structure(values, label = design$columns$name[!design$columns$by_gene][column])
-}
-
-# Moves each sample to the origin, so that all fit the same axes.
-at_origin <- function(cells) {
-  for (axis in c("x", "y")) cells[[axis]] <- cells[[axis]] - stats::ave(cells[[axis]], cells$sample, FUN = min)
-  cells
-}
-
-max_drawn_cells <- 30000
-
-# Past `max_drawn_cells`, points would hide one another. The cells are then pooled in squares that hold five on
-# average, or more if those would be too small to see. The column `side` marks such a table.
-bin_cells <- function(cells, n_across) {
-  if (nrow(cells) <= max_drawn_cells) {
-    return(cells)
-  }
-  area <- sum(tapply(cells$x, cells$sample, max) * tapply(cells$y, cells$sample, max))
-  side <- max(sqrt(5 * area / nrow(cells)), max(cells$x, cells$y) * n_across / 400)
-  cells[c("x", "y")] <- side * floor(cells[c("x", "y")] / side)
-  bin <- combination_codes(cells[c("sample", "x", "y")])
-  n_cells <- tabulate(bin)
-  total <- function(values) as.vector(rowsum(values, bin))
-  bins <- cells[match(seq_along(n_cells), bin), c("sample", "x", "y")]
-  bins$predictor <- if (is.factor(cells$predictor)) {
-    pair <- combination_codes(list(bin, cells$predictor))
-    commonest_first <- order(bin, -tabulate(pair)[pair])
-    cells$predictor[commonest_first[!duplicated(bin[commonest_first])]]
-  } else {
-    total(cells$predictor) / n_cells
-  }
-  cbind(bins,
-    expression = total(cells$expression) / n_cells, field = total(cells$field) / n_cells,
-    residual = total(cells$residual) / sqrt(n_cells), side = side
+# `fitted_cells()` in the chosen samples, with the gene's `expression`, and its `field` and `residual` if `refit`.
+gene_cells <- function(x, target, cell_type, samples, refit, threads, call) {
+  cells <- fitted_cells(x, cell_type)
+  known <- levels(droplevels(cells$sample))
+  shown <- samples %||% largest_samples(cells$sample, max_default_samples)
+  shown <- unique(check_known(shown, known, "samples", "a sample with fitted cells of this type", call))
+  is_partial <- is.null(samples) && length(shown) < length(known)
+  labels <- list(
+    predictor = attr(cells, "predictor"),
+    caption = if (is_partial) sprintf("The %d largest of %d samples.", length(shown), length(known))
   )
+  cells <- in_samples(cells, shown)
+  cells$cell_ID <- x$tissue$ids[cells$cell]
+  weights <- pooling_weights(x, cells$cell, seq_len(nrow(cells)))
+  cells$expression <- as.vector(pool_genes(x, list(target), list(weights))[[1]][[1]])
+  if (refit) {
+    models <- x$models[model_label(x$models, "cell_type") == cell_type]
+    models <- models[model_label(models, "sample") %in% c(NA, shown)]
+    fitted <- do.call(rbind, lapply(models, gene_on_tissue, fit = x, target = target, threads = threads))
+    cells[c("field", "residual")] <- fitted[match(cells$cell_ID, fitted$cell_ID), c("field", "residual")]
+  }
+  rlang::inject(structure(cells, !!!labels))
 }
 
-tissue_map <- function(points, kind, family, n_across) {
-  is_binned <- "side" %in% names(points)
-  aesthetic <- if (is_binned) "fill" else "color"
+# `points` and `others` are from `bin_cells()`.
+tissue_map <- function(points, others, kind, family, n_across) {
+  aesthetic <- cell_aesthetic(points)
   values <- points[[kind]]
   is_linear <- family == "gaussian"
   if (kind == "field" && !is_linear) values <- values / log(2)
@@ -158,30 +112,12 @@ tissue_map <- function(points, kind, family, n_across) {
     residual = scale_diverging(aesthetic, "SDs", 3)
   )
   points$value <- values
-  if (!is_binned && kind %in% c("expression", "residual")) points <- points[order(abs(values)), , drop = FALSE]
-  layer <- if (is_binned) {
-    # The overlap hides the seams.
-    ggplot2::geom_tile(ggplot2::aes(fill = .data$value), width = 1.2 * points$side[1], height = 1.2 * points$side[1])
-  } else {
-    size <- tissue_point_size(max(table(points$sample)), 1.3 * n_across)
-    ggplot2::geom_point(ggplot2::aes(color = .data$value), size = size, shape = 16, stroke = 0)
-  }
+  if (aesthetic == "color" && kind %in% c("expression", "residual")) points <- points[order(abs(values)), ]
+  size <- tissue_point_size(max(table(points$sample)), 1.3 * n_across)
+  others_size <- min(size, tissue_point_size(max(table(points$sample) + table(others$sample)), 1.3 * n_across))
   ggplot2::ggplot(points, ggplot2::aes(.data$x, .data$y)) +
-    layer +
+    (if (nrow(others) > 0) cell_layer(others, others_size, other_cells_color)) +
+    cell_layer(points, min(size, 2 * others_size)) +
     scale +
     theme_tissue()
-}
-
-sample_panels <- function(in_grid, named) {
-  if (!in_grid) {
-    return(ggplot2::facet_wrap(~sample))
-  }
-  list(
-    ggplot2::facet_wrap(~sample, ncol = 1, strip.position = "left"),
-    ggplot2::theme(
-      legend.position = "bottom", legend.direction = "vertical", legend.justification = "top",
-      legend.key.height = ggplot2::unit(0.7, "lines"), plot.title.position = "panel"
-    ),
-    if (!named) ggplot2::theme(strip.text.y.left = ggplot2::element_blank())
-  )
 }

@@ -8,19 +8,21 @@ ctsv_report <- function(result, alpha, targets, call) {
   is_significant <- table$q_value < alpha
   targets <- report_targets(targets, table, is_significant, call)
   types <- leading_types(table, is_significant, max_report_panels)
+  results <- results_table(table, is_significant, "q-value", alpha)
   list(
     title = "Spatially variable genes within cell types",
     sections = list(
       Summary = ctsv_summary(table, analysis, is_significant, alpha),
-      Plots = if (length(types) == 0) {
+      Results = results$html,
+      Figures = if (length(types) == 0) {
         tags$p("No gene could be tested.")
       } else {
         list(heatmap_figure(result, alpha), lapply(targets, pattern_figure, result = result, alpha = alpha))
       },
-      Results = html_searchable_table(table, "q_value", alpha),
       Diagnostics = list(status_table(table), if (length(types) > 0) p_value_figure(table, types)),
       Methods = html_methods(ctsv_methods(analysis, alpha))
-    )
+    ),
+    data = c(results$data, list(unlisted = I(setdiff(analysis$targets, table$target)), maps = NULL))
   )
 }
 
@@ -28,14 +30,8 @@ ctsv_summary <- function(table, analysis, is_significant, alpha) {
   is_tested <- !is.na(table$p_value)
   n_genes <- function(rows) data.table::uniqueN(table$target[which(rows)])
   types <- analysis$types[analysis$types$cell_type %in% table$cell_type, ]
-  per_type <- function(rows) tabulate(match(table$cell_type[which(rows)], types$cell_type), nrow(types))
-  counts <- data.frame(
-    `Cell type` = types$cell_type, `Genes tested` = per_type(is_tested), Significant = per_type(is_significant),
-    check.names = FALSE
-  )
-  is_untested <- types$status != "ok"
-  notes <- sprintf("Not tested: %s.", status_meanings[types$status])
-  if (any(is_untested)) counts$Note <- ifelse(is_untested, notes, "")
+  untested <- types[types$status != "ok", ]
+  tested <- types$cell_type[types$status == "ok"]
   is_used <- analysis$spots$status == "ok"
   is_partial <- nrow(table) < length(analysis$targets) * nrow(analysis$types)
   list(
@@ -58,10 +54,21 @@ ctsv_summary <- function(table, analysis, is_significant, alpha) {
       ),
       Patterns = c(axes = "Linear, focal and periodic, along each axis", isotropic = "Isotropic")[[analysis$patterns]],
       `Mixing adjustment` = if (!analysis$single_cells) ifelse(analysis$adjust_mixing, "Yes", "No"),
-      Covariates = if (analysis$n_covariates > 0) count_of(analysis$n_covariates, "column")
+      Covariates = if (analysis$n_covariates > 0) count_of(analysis$n_covariates, "column"),
+      `Not tested` = if (nrow(untested) > 0) {
+        paste0(untested$cell_type, ": ", status_meanings()[untested$status], collapse = "\n")
+      }
     )),
-    html_table(counts)
+    type_cards(table, is_significant, stats::setNames(type_abundance(analysis, tested), tested))
   )
+}
+
+type_abundance <- function(analysis, types) {
+  if (is.null(analysis$proportions)) {
+    return(rep("Single cells", length(types)))
+  }
+  shares <- colMeans(analysis$proportions, na.rm = TRUE)[match(types, analysis$types$cell_type)]
+  sprintf("%.2g%% of a spot, on average", 100 * shares)
 }
 
 heatmap_figure <- function(result, alpha) {

@@ -2,7 +2,7 @@
 # the page's script shows as text.
 
 #' @importFrom htmltools tags
-report_page <- function(title, sections) {
+report_page <- function(title, sections, data) {
   asset <- function(name) htmltools::includeHTML(system.file("report", name, package = "smiDE"))
   ids <- tolower(names(sections))
   links <- Map(function(id, name) tags$a(href = paste0("#", id), name), ids, names(sections))
@@ -18,10 +18,26 @@ report_page <- function(title, sections) {
       tags$nav(unname(links)),
       tags$main(tags$h1(title), unname(parts)),
       tags$footer(sprintf("Made on %s with smiDE %s and R %s.", Sys.Date(), smide_version(), getRversion())),
-      tags$script(asset("table.js"))
+      tags$dialog(
+        id = "viewer", `aria-labelledby` = "viewer-title",
+        tags$header(tags$h3(id = "viewer-title"), tags$button(id = "viewer-close", "Close")), tags$div(id = "viewer-body")
+      ),
+      tags$script(id = "data", type = "application/octet-stream", htmltools::HTML(pack_json(data))),
+      tags$script(lapply(report_scripts, asset))
     )
   )
   paste0("<!DOCTYPE html>\n", htmltools::doRenderTags(page))
+}
+
+# Each uses only those before it.
+report_scripts <- c("data.js", "genes.js", "csv.js", "table.js", "figures.js", "viewer.js", "page.js")
+
+# R's "gzip" is the zlib format, which browsers call "deflate". A vector that may have one element needs `I()`.
+pack_json <- function(data) {
+  text <- function(values) replace(values, TRUE, as_utf8(as.vector(values)))
+  data <- rapply(data, function(values) if (is.character(values)) text(values) else values, how = "replace")
+  json <- jsonlite::toJSON(data, auto_unbox = TRUE, na = "null", null = "null", digits = NA)
+  base64enc::base64encode(memCompress(charToRaw(json), "gzip"))
 }
 
 smide_version <- function() format(utils::packageVersion("smiDE"))
@@ -29,17 +45,17 @@ smide_version <- function() format(utils::packageVersion("smiDE"))
 with_commas <- function(n) formatC(n, format = "d", big.mark = ",")
 
 # "1 gene", "2,000 genes".
-count_of <- function(n, noun) paste0(with_commas(n), " ", noun, if (n != 1) "s")
+count_of <- function(n, noun) paste0(with_commas(n), " ", noun, ifelse(n == 1, "", "s"))
 
 # `width` and `height` are in inches. Graphics devices read a % in a path as a page number.
-html_figure <- function(plot, caption, width = 8, height = 6) {
+html_figure <- function(plot, caption, width = 8, height = 6, alt = caption) {
   image <- withr::local_tempfile(fileext = ".png")
   ggplot2::ggsave(gsub("%", "%%", image), plot,
     width = width, height = height, dpi = 144, bg = "white", limitsize = FALSE
   )
   tags$figure(
-    tags$img(src = base64enc::dataURI(file = image, mime = "image/png"), alt = caption, width = round(100 * width)),
-    tags$figcaption(caption)
+    tags$img(src = base64enc::dataURI(file = image, mime = "image/png"), alt = alt, width = round(100 * width)),
+    if (!is.null(caption)) tags$figcaption(caption)
   )
 }
 
@@ -49,6 +65,10 @@ html_facts <- function(facts) {
 }
 
 html_cautions <- function(sentences) lapply(unname(sentences), tags$p, class = "caution")
+
+html_gene_button <- function(name, target, cell_type) {
+  tags$button(class = "gene", `data-target` = target, `data-cell-type` = cell_type, name)
+}
 
 # A small table of text and counts.
 html_table <- function(table) {
@@ -60,38 +80,4 @@ html_table <- function(table) {
   columns <- unname(Map(column, table, names(table)))
   rows <- do.call(Map, c(list(tags$tr), lapply(columns, `[[`, "cells")))
   tags$div(class = "scroll", tags$table(tags$thead(tags$tr(lapply(columns, `[[`, "head"))), tags$tbody(rows)))
-}
-
-# A table of any length, in order of `p_value`, which inst/report/table.js searches, sorts and shows a page at a time.
-# Text is stored once for each distinct value. A row is significant if its column `adjusted` is below `alpha`.
-html_searchable_table <- function(table, adjusted, alpha) {
-  table <- table[order(table$p_value), , drop = FALSE]
-  table <- Filter(function(values) !all(is.na(values)), table)
-  columns <- Map(function(values, name) {
-    if (is.numeric(values)) {
-      return(list(name = jsonlite::unbox(name), values = if (is.integer(values)) values else signif(values, 3)))
-    }
-    text <- as_utf8(as.character(values))
-    text[is.na(text)] <- ""
-    levels <- sort(unique(text), method = "radix")
-    list(name = jsonlite::unbox(name), levels = levels, values = match(text, levels) - 1L)
-  }, table, names(table))
-  data <- list(columns = unname(columns), significant = which(table[[adjusted]] < alpha) - 1L)
-  # As an escape, a "<" in a name cannot end the script element.
-  json <- gsub("<", "\\u003c", jsonlite::toJSON(data, na = "null", digits = NA), fixed = TRUE)
-  tags$div(
-    class = "searchable",
-    tags$div(
-      class = "controls",
-      tags$input(type = "search", placeholder = 'Search, or "match exactly"', `aria-label` = "Search"),
-      tags$label(tags$input(type = "checkbox"), paste("Only", adjusted, "<", alpha))
-    ),
-    tags$div(class = "scroll", tags$table(tags$thead(), tags$tbody())),
-    tags$div(
-      class = "controls",
-      tags$button(type = "button", "Previous"), tags$button(type = "button", "Next"), tags$output()
-    ),
-    tags$noscript("This table needs JavaScript."),
-    tags$script(type = "application/json", htmltools::HTML(json))
-  )
 }

@@ -2,33 +2,33 @@
 
 references <- c(
   smide = paste(
-    "Vasconcelos, McGuire, Simon, Danaher, Shojaie (2024). Differential expression analysis for spatially correlated",
-    "data. bioRxiv. doi:10.1101/2024.08.02.606405"
+    "Vasconcelos, McGuire, Simon, Danaher, Shojaie (2026). Differential expression analysis for spatially correlated",
+    "data using smiDE. Genome Biology 27:21. doi:10.1186/s13059-025-03867-1"
   ),
   ctsv = paste(
     "Yu, Luo (2022). Identification of cell-type-specific spatially variable genes accounting for excess zeros.",
-    "Bioinformatics."
+    "Bioinformatics 38:4135-4144. doi:10.1093/bioinformatics/btac457"
   ),
   bh = paste(
     "Benjamini, Hochberg (1995). Controlling the false discovery rate: a practical and powerful approach to multiple",
-    "testing. Journal of the Royal Statistical Society, Series B."
+    "testing. Journal of the Royal Statistical Society, Series B 57:289-300. doi:10.1111/j.2517-6161.1995.tb02031.x"
   ),
   storey = paste(
     "Storey, Tibshirani (2003). Statistical significance for genomewide studies. Proceedings of the National Academy",
-    "of Sciences."
+    "of Sciences 100:9440-9445. doi:10.1073/pnas.1530509100"
   )
 )
 
 field_names <- c(
-  GP_Matern = "Gaussian process", GP_INLA = "Bayesian Gaussian process (SPDE)", BYM2 = "BYM2",
-  Independent_clusters = "Independent clusters", none = "None"
+  gp = "Gaussian process", spde = "Bayesian Gaussian process (SPDE)", bym2 = "BYM2",
+  clusters = "Independent clusters", none = "None"
 )
 
 field_methods <- c(
-  GP_Matern = "a Mat\u00e9rn Gaussian process over the centers of clusters of cells, in Vecchia's approximation",
-  GP_INLA = "a Mat\u00e9rn field on a triangle mesh (the SPDE approach), with penalized-complexity priors",
-  BYM2 = "a BYM2 field over clusters of cells, with penalized-complexity priors",
-  Independent_clusters = "an independent random effect for each cluster of cells"
+  gp = "a Mat\u00e9rn Gaussian process over the centers of clusters of cells, in Vecchia's approximation",
+  spde = "a Mat\u00e9rn field on a triangle mesh (the SPDE approach), with penalized-complexity priors",
+  bym2 = "a BYM2 field over clusters of cells, with penalized-complexity priors",
+  clusters = "an independent random effect for each cluster of cells"
 )
 
 # `sentences` is a list. One made by `cited()` is followed by the number of its reference.
@@ -43,7 +43,40 @@ html_methods <- function(sentences) {
 
 cited <- function(sentence, reference) structure(sentence, reference = reference)
 
-de_methods <- function(summary, is_pooled) {
+# "a", "a and b", "a, b and c".
+in_words <- function(items, most = 12) {
+  if (length(items) > most) items <- c(items[seq_len(most - 1)], paste(length(items) - most + 1, "others"))
+  paste(c(if (length(items) > 1) toString(utils::head(items, -1)), utils::tail(items, 1)), collapse = " and ")
+}
+
+data_phrase <- function(fit) {
+  tissue <- fit$tissue
+  paste0(
+    count_of(length(fit$targets), "gene"), " and ", count_of(length(tissue$sample), "cell"), " in ",
+    count_of(nlevels(tissue$sample), "section"),
+    if (!is.null(tissue[["subject"]])) paste(" from", count_of(nlevels(tissue$subject), "subject"))
+  )
+}
+
+# What the rows of `table` compare.
+comparison_sentence <- function(fit, table) {
+  term <- fit$settings$term
+  contrasts <- unique(table[!is.na(table$contrast), c("contrast", "numerator", "denominator")])
+  types <- unique(table$cell_type)
+  where <- if (length(types) == 1) paste("Within the cell type", types) else paste("Within each of", length(types), "cell types")
+  paste0(where, ", ", if (all(contrasts$contrast == "joint")) {
+    paste("each gene was tested for any change with", term)
+  } else if (all(is.na(contrasts$numerator))) {
+    paste("each gene was tested for a trend with", term)
+  } else if (nrow(contrasts) == 1) {
+    sprintf("cells whose %s is \u201c%s\u201d were compared with those in \u201c%s\u201d", term, contrasts$numerator, contrasts$denominator)
+  } else {
+    levels <- unique(stats::na.omit(c(contrasts$numerator, setdiff(contrasts$denominator, "rest"))))
+    sprintf("the cells of each %s (%s) were compared with the rest", term, in_words(levels))
+  })
+}
+
+de_methods <- function(fit, summary, table, is_pooled) {
   settings <- summary$settings
   groups <- summary$cell_types[summary$cell_types$status == "tested", ]
   family <- c(nbinom2 = "negative binomial", poisson = "Poisson", gaussian = "Gaussian")[[settings$family]]

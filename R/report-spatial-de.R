@@ -1,32 +1,31 @@
 # The report on a result of `spatial_de()`.
 
-# A figure has at most this many panels.
-max_report_panels <- 12
-# The comparison of models fits at most this many genes again.
+# The comparison of models fits at most this many genes again, or pairs of gene and cell.
 max_compared_genes <- 1000
+max_compared_pairs <- 5e6
+# In a type with more cells, a gene is not fitted again for its field and residuals.
+max_refitted_cells <- 50000
 
 de_report <- function(fit, alpha, targets, calibration, threads, call) {
+  fit <- check_spatial_de(fit, call)
   summary <- summary(fit, alpha = alpha)
   table <- as.data.frame(fit)
-  pooled <- if (length(unique(table[["sample"]])) > 1) meta_analysis(fit)
-  main <- pooled %||% table
+  is_pooled <- length(unique(table[["sample"]])) > 1
+  main <- if (is_pooled) meta_analysis(fit) else table
   is_significant <- main$p_adjusted < alpha
   targets <- report_targets(targets, main, is_significant, call)
   types <- leading_types(main, is_significant, max_report_panels)
-  searchable <- function(table) {
-    html_searchable_table(table[intersect(reported_columns, names(table))], "p_adjusted", alpha)
-  }
+  rows <- if (is_pooled) with_samples(main, table) else table
+  results <- results_table(rows, rows$p_adjusted < alpha, "adjusted p-value", alpha, mapped_note())
   list(
-    title = paste("Spatial differential expression by", fit$settings$term),
+    title = paste("Genes that change with", fit$settings$term),
     sections = list(
-      Summary = de_summary(summary, main, is_significant, !is.null(pooled)),
-      Plots = list(
-        volcano_figure(main, is_significant, alpha),
-        lapply(targets, gene_figures, fit = fit, table = main, is_pooled = !is.null(pooled), threads = threads)
-      ),
-      Results = list(
-        if (!is.null(pooled)) list(tags$h3("Pooled over samples"), searchable(pooled), tags$h3("In each sample")),
-        searchable(table)
+      Summary = de_summary(fit, summary, main, is_significant, is_pooled),
+      Results = results$html,
+      Figures = list(
+        volcano_figures(main, is_significant, alpha),
+        if (any(is_significant, na.rm = TRUE)) dots_figure(fit, main, leading_types(main, is_significant, 6), alpha),
+        lapply(targets, gene_figures, fit = fit, table = main, is_pooled = is_pooled, threads = threads)
       ),
       Diagnostics = list(
         status_table(table),
@@ -38,17 +37,21 @@ de_report <- function(fit, alpha, targets, calibration, threads, call) {
         },
         calibration_figure(calibration)
       ),
-      Methods = html_methods(de_methods(summary, !is.null(pooled)))
-    )
+      Methods = html_methods(de_methods(fit, summary, main, is_pooled))
+    ),
+    data = c(results$data, list(
+      unlisted = I(setdiff(rownames(fit$tissue$counts), fit$targets)), maps = de_maps(fit, mapped_pairs(main, targets))
+    ))
   )
 }
 
-reported_columns <- c(
-  "target", "cell_type", "sample", "contrast", "log2_fold_change", "conf_low", "conf_high", "p_value", "p_adjusted",
-  "status", "overlap_ratio", "field_sd", "n_samples", "tau", "i_squared", "log_bayes_factor"
-)
+# The pooled rows, and then each sample's.
+with_samples <- function(pooled, table) {
+  pooled$sample <- utils::tail(make.unique(c(unique(table$sample), "(Pooled)")), 1)
+  data.table::setDF(data.table::rbindlist(list(pooled, table), fill = TRUE))
+}
 
-de_summary <- function(summary, table, is_significant, is_pooled) {
+de_summary <- function(fit, summary, table, is_significant, is_pooled) {
   settings <- summary$settings
   groups <- summary$cell_types
   is_tested <- groups$status == "tested"
@@ -56,33 +59,38 @@ de_summary <- function(summary, table, is_significant, is_pooled) {
   untested <- groups[!is_tested, ]
   problems <- trimws(paste(group_problems[untested$status], untested$note, sep = ". "), "right", "[. ]")
   groups <- groups[is_tested, ]
-  headers <- c(
-    cell_type = "Cell type", sample = "Sample", n_cells = "Cells", filtered = "Genes filtered", tested = "Tested",
-    significant = "Significant", failed = "Failed", note = if (any(nzchar(groups$note))) "Note"
-  )
-  headers <- headers[names(headers) %in% names(groups)]
+  noted <- groups[nzchar(groups$note), ]
+  n_cells <- rowsum(groups$n_cells, groups$cell_type, reorder = FALSE)[, 1]
   list(
-    tags$p(class = "headline", sprintf(
+    tags$p(class = "headline", paste0(comparison_sentence(fit, table), "."), sprintf(
       "Significant at an adjusted p-value below %g in at least one cell type%s: %s of the %s tested.", settings$alpha,
       if (is_pooled) ", pooled over samples" else "", with_commas(n_genes(is_significant)),
       count_of(n_genes(!is.na(table$p_value)), "gene")
     )),
-    html_cautions(summary$cautions),
+    html_cautions(c(summary$scope, summary$cautions)),
+    type_cards(table, is_significant, stats::setNames(count_of(n_cells, "cell"), unique(groups$cell_type))),
+    tags$h3("The data"),
     html_facts(c(
-      Data = paste0(
-        count_of(settings$n_genes, "gene"), " and ", count_of(settings$n_cells, "cell"), " in ",
-        count_of(settings$n_samples, "sample"), if (settings$per_sample) ", fitted one by one"
-      ),
+      Data = paste0(data_phrase(fit), if (settings$per_sample) ", fitted one by one"),
       Assay = settings$assay,
-      Neighbors = sprintf("%.3g per cell, within a radius of %.3g", settings$neighbors_per_cell, settings$radius),
-      Filter = if (is.finite(settings$max_overlap_ratio)) paste("Overlap ratio above", settings$max_overlap_ratio),
-      Family = families[[settings$family]]$label,
+      `Read as` = if (length(summary$notes) > 0) paste(summary$notes, collapse = "\n"),
+      Notes = if (nrow(noted) > 0) paste(describe_groups(noted, noted$note, nrow(noted) < nrow(groups)), collapse = "\n"),
+      `Not tested` = if (nrow(untested) > 0) paste(describe_groups(untested, problems, TRUE), collapse = "\n"),
       `Spatial field` = field_names[[settings$spatial]],
-      Formula = paste(describe_groups(groups, groups$formula), collapse = "\n"),
-      `Not tested` = if (nrow(untested) > 0) paste(describe_groups(untested, problems, TRUE), collapse = "\n")
+      Family = families[[settings$family]]$label,
+      Formula = paste(describe_groups(groups, groups$formula), collapse = "\n")
     )),
-    html_table(stats::setNames(groups[names(headers)], headers))
+    unit_table(summary$study)
   )
+}
+
+# A long table of sections is folded away.
+unit_table <- function(units) {
+  if (all(units$pieces == 1)) units$pieces <- NULL
+  names(units) <- paste0(toupper(substr(names(units), 1, 1)), substring(names(units), 2))
+  if (nrow(units) > 1) {
+    tags$details(open = if (nrow(units) <= 12) NA, tags$summary("Cells in each section"), html_table(units))
+  }
 }
 
 # The size in inches of a figure whose panels are about `side` wide, as `facet_wrap()` arranges them.
@@ -92,36 +100,60 @@ panel_grid_size <- function(n_panels, side) {
   list(width = max(6, 1 + side * shape[2]), height = max(4.5, 1.4 + side * shape[1]))
 }
 
-volcano_figure <- function(table, is_significant, alpha) {
-  drawable <- which(is.finite(table$log2_fold_change) & !is.na(table$p_adjusted))
+# Each panel is an image of its own, so that a narrow page stacks them.
+volcano_figures <- function(table, is_significant, alpha) {
+  is_joint <- all(is.na(table$log2_fold_change))
+  drawable <- which((is_joint | is.finite(table$log2_fold_change)) & !is.na(table$p_adjusted))
   if (length(drawable) == 0) {
     return(tags$p("No gene has both a fold change and a p-value."))
   }
-  table <- table[drawable, , drop = FALSE]
-  panel <- as.integer(panel_titles(table)$panel)
-  is_shown <- rank(-tabulate(panel[is_significant[drawable]], max(panel)), ties.method = "first") <= max_report_panels
-  caption <- paste0(
-    "Fold changes against p-values",
-    if (!all(is_shown)) sprintf(", in the %d of %d panels with the most significant genes", sum(is_shown), max(panel)),
-    "."
+  panel <- panel_titles(table[drawable, , drop = FALSE])$panel
+  n_found <- tabulate(panel[is_significant[drawable]], nlevels(panel))
+  is_shown <- rank(-n_found, ties.method = "first") <= max_report_panels
+  list(
+    tags$p(paste0(
+      "Each point is a gene. The higher it lies, the stronger the evidence that it changes.",
+      if (!all(is_shown)) sprintf(" Of %d panels, these have the most significant genes.", length(is_shown))
+    )),
+    tags$div(class = "grid", lapply(unname(split(drawable, panel)[is_shown]), function(rows) {
+      plot <- plot_volcano(table[rows, , drop = FALSE], alpha = alpha, labels = 6) +
+        ggplot2::theme(plot.title = ggplot2::element_text(size = 10))
+      html_figure(plot, NULL, 3.9, 3.9, alt = paste("Volcano plot of", plot$labels$title))
+    }))
   )
-  plot <- plot_volcano(table[is_shown[panel], , drop = FALSE], alpha = alpha, labels = if (sum(is_shown) > 4) 3 else 6)
-  rlang::inject(html_figure(plot, caption, !!!panel_grid_size(sum(is_shown), 3.4)))
+}
+
+dots_figure <- function(fit, table, types, alpha) {
+  plot <- plot_dots(fit, cell_types = types, alpha = alpha)
+  n_columns <- nrow(unique(plot$data[c("cell_type", "group")]))
+  if (n_columns <= 60) {
+    html_figure(plot, "The leading genes of each cell type: red where they are higher, and blue where lower.",
+      width = min(11, max(6, 3 + 0.25 * n_columns)), height = 3 + 0.18 * nlevels(plot$data$gene)
+    )
+  }
 }
 
 gene_figures <- function(target, fit, table, is_pooled, threads) {
   rows <- table[table$target == target, , drop = FALSE]
   best <- which.min(rows$p_value)
-  cell_type <- if (length(best) > 0) rows$cell_type[best]
+  cell_type <- choose_model(fit, if (length(best) > 0) rows$cell_type[best], NULL, NULL)$labels$cell_type
   n_samples <- nlevels(fit$tissue$sample)
+  is_small <- sum(fit$tissue$type == cell_type, na.rm = TRUE) <= max_refitted_cells
+  show <- c("predictor", "expression", if (is_small) c("field", "residual"))
+  name <- gene_names(fit, target)
   list(
-    html_figure(plot_gene(fit, target, cell_type, threads = threads),
-      paste0(target, " on the tissue. Structure that is left in the residuals is something that the model missed."),
-      width = 9, height = if (n_samples > 1) 2.2 + 1.9 * min(n_samples, max_default_samples) else 7
+    html_figure(plot_gene(fit, target, cell_type, show = show, threads = threads),
+      paste0(
+        name, " on the tissue.",
+        if (is_small) " The field is the smooth pattern that the predictor does not explain; residuals are what is left."
+      ),
+      width = 1.5 + 7.5 * if (n_samples > 1) length(show) / 4 else 1,
+      height = if (n_samples > 1) 2.2 + 1.9 * min(n_samples, max_default_samples) else 1 + 1.5 * length(show)
     ),
+    html_figure(plot_expression(fit, target, cell_type), paste0(name, " by ", fit$settings$term, "."), 5.5, 4),
     if (is_pooled && length(best) > 0) {
       contrast_rows <- ggplot2::wrap_dims(sum(rows$cell_type == cell_type))[1]
-      html_figure(plot_forest(fit, target, cell_type), paste(target, "in each sample."),
+      html_figure(plot_forest(fit, target, cell_type), paste(name, "in each sample."),
         width = 7, height = 1.4 + contrast_rows * (0.8 + 0.25 * n_samples)
       )
     }
@@ -135,7 +167,9 @@ overlap_figure <- function(fit, types) {
 
 comparison_figure <- function(fit, cell_type, alpha, threads) {
   n_genes <- length(fit$targets)
-  compared <- fit$targets[round(seq(1, n_genes, length.out = min(n_genes, max_compared_genes)))]
+  n_cells <- length(choose_model(fit, cell_type, NULL, NULL)$cells)
+  n_compared <- min(n_genes, max_compared_genes, max(max_compared_pairs %/% n_cells, 20))
+  compared <- fit$targets[round(seq(1, n_genes, length.out = n_compared))]
   caption <- paste0(
     "What the adjustments change", if (length(compared) < n_genes) sprintf(", on %d of the genes", length(compared)),
     ". The naive model has only the fixed effects, and no overlap filter."

@@ -1,7 +1,20 @@
 #' Write a report
 #'
-#' Writes one HTML page with a summary, plots, a searchable table of all results, diagnostics, and a methods
-#' paragraph with citations. The page needs no other file and no network, and writing it does not need pandoc.
+#' Writes one HTML page that a collaborator can use without R. It needs no other file and no network, reads on a phone
+#' and prints on A4. Writing it does not need pandoc.
+#'
+#' | Section | Content |
+#' |---|---|
+#' | Summary | What was compared and in which cells, and each type's top genes |
+#' | Results | A table to filter by type, contrast, direction or a pasted list of genes. It says why a gene has no test |
+#' | Figures | Volcano plots, and the `targets` on the tissue |
+#' | Diagnostics | P-values, leakage, and what the adjustments change |
+#' | Methods | A paragraph for a paper, with citations |
+#'
+#' A click on a gene opens its map and its level in each niche. The page holds these for the 2,000 pairs of gene and
+#' cell type with the smallest p-values, and for the `targets`. It holds at most 250,000 rows, the significant ones
+#' first. The filtered rows download as CSV, with numbers to four digits. There, a name that a spreadsheet would take
+#' for a date, a number or a formula, such as `SEPT2`, starts with an apostrophe.
 #'
 #' For a document that you can edit, start from the R Markdown template:
 #' `rmarkdown::draft("analysis.Rmd", "spatial-de", package = "smiDE")`.
@@ -10,7 +23,7 @@
 #' @param file The page to write, ending in `.html`. An existing one is replaced.
 #' @param title The page's title.
 #' @param alpha The adjusted p-value, or for [ctsv()] the q-value, below which a gene is significant.
-#' @param targets The genes to draw on the tissue, at most 50. The default is the three most significant.
+#' @param targets The genes to draw among the figures, at most 50. The default is the three most significant.
 #' @param calibration For a result of [spatial_de()], a result of [check_calibration()] to show among the diagnostics.
 #' @param threads The number of threads for the fits that the plots need. The default is every core that R may use.
 #' @return The path of the page, invisibly.
@@ -24,6 +37,7 @@
 #' @export
 report <- function(fit, file, title = NULL, alpha = 0.05, targets = NULL, calibration = NULL, threads = NULL) {
   call <- rlang::current_env()
+  local_plain_numbers()
   if (missing(fit) || missing(file)) {
     abort_smide("{.fn report} needs a {.arg fit} and a {.arg file} such as {.file report.html}.", "argument")
   }
@@ -47,7 +61,7 @@ report <- function(fit, file, title = NULL, alpha = 0.05, targets = NULL, calibr
   content <- with_fixed_seed(1, {
     if (is_ctsv) ctsv_report(fit, alpha, targets, call) else de_report(fit, alpha, targets, calibration, threads, call)
   })
-  write_page(report_page(title %||% content$title, content$sections), file, call)
+  write_page(report_page(title %||% content$title, content$sections, content$data), file, call)
   invisible(file)
 }
 
@@ -80,52 +94,3 @@ write_page <- function(html, file, call) {
     abort_smide(c("Could not write {.path {file}}.", x = "{conditionMessage(problem)}"), "file", call = call)
   }
 }
-
-# The genes to draw on the tissue: the user's, or the three with the smallest p-values among the significant.
-report_targets <- function(targets, table, is_significant, call) {
-  if (length(targets) > 0) targets <- check_known(targets, table$target, "targets", "a gene of the fit", call)
-  hits <- table[which(is_significant), c("target", "p_value")]
-  targets %||% utils::head(unique(hits$target[order(hits$p_value)]), 3)
-}
-
-# Up to `n` cell types, those with the most significant rows first.
-leading_types <- function(table, is_significant, n) {
-  types <- unique(table$cell_type[!is.na(table$p_value)])
-  n_hits <- tabulate(match(table$cell_type[which(is_significant)], types), length(types))
-  types[rank(-n_hits, ties.method = "first") <= n]
-}
-
-# A figure of each type's p-values. Under the null they are flat, which the dashed line shows.
-p_value_figure <- function(table, types) {
-  table <- table[table$cell_type %in% types & !is.na(table$p_value), c("cell_type", "p_value")]
-  table$cell_type <- factor(table$cell_type, types)
-  plot <- ggplot2::ggplot(table, ggplot2::aes(.data$p_value, ggplot2::after_stat(.data$density))) +
-    ggplot2::geom_histogram(breaks = 0:20 / 20, fill = smide_colors[["blue"]], color = "white", linewidth = 0.2) +
-    ggplot2::geom_hline(yintercept = 1, linetype = "dashed", color = "grey25") +
-    ggplot2::facet_wrap(~cell_type, ncol = 4) +
-    ggplot2::scale_x_continuous(breaks = c(0, 0.5, 1), labels = c("0", "0.5", "1")) +
-    ggplot2::labs(x = "p-value", y = "Density") +
-    theme_smide()
-  html_figure(plot, width = 1 + 2 * min(length(types), 4), height = 0.7 + 1.7 * ceiling(length(types) / 4), paste(
-    "P-values. Genes without an effect give a flat floor, and true effects a peak at zero.",
-    "A slope over the whole range suggests that the model misses something."
-  ))
-}
-
-# How many rows have each status.
-status_table <- function(table) {
-  n_rows <- sort(table(table$status), decreasing = TRUE)
-  html_table(data.frame(Status = names(n_rows), Rows = as.vector(n_rows), Meaning = status_meanings[names(n_rows)]))
-}
-
-status_meanings <- c(
-  failure_reasons,
-  ok = "tested",
-  overlap = "left out by the overlap filter",
-  separation = "tested; one side has no counts, so the estimate is penalized",
-  nonpositive_mean = "tested, but a mean is not positive, so there is no fold change",
-  too_few_counts = "counts in too few spots",
-  absent_type = "no spot holds any of the type",
-  rare_type = "too few spots hold enough of the type",
-  too_few_spots = "too few spots for the number of types"
-)

@@ -52,8 +52,10 @@ plot_ctsv_pattern(result, "gene_01")
 }
 \seealso{
 Other plots: 
+\code{\link{plot_expression}()},
 \code{\link{plot_forest}()},
 \code{\link{plot_gene}()},
+\code{\link{plot_niches}()},
 \code{\link{plot_overlap}()},
 \code{\link{plot_volcano}()}
 }

@@ -11,11 +11,12 @@ plot_forest(
   comparison = NULL,
   term = NULL,
   method = c("random", "fixed"),
-  level = 0.95
+  level = 0.95,
+  threads = NULL
 )
 }
 \arguments{
-\item{x}{A result of \code{spatial_de(per_sample = TRUE)}, or anything else that \code{\link[=meta_analysis]{meta_analysis()}} takes.}
+\item{x}{A result of \code{\link[=spatial_de]{spatial_de()}} on several samples, or anything that \code{\link[=meta_analysis]{meta_analysis()}} takes.}
 
 \item{target}{One gene.}
 
@@ -28,13 +29,21 @@ plot_forest(
 \item{method}{\code{"random"} or \code{"fixed"} effects.}
 
 \item{level}{The level of the confidence intervals.}
+
+\item{threads}{The number of threads. The default is every core that R may use.}
 }
 \value{
 A ggplot.
 }
 \description{
-A forest plot: each sample's fold change with its confidence interval, and under them the estimate that
-\code{\link[=meta_analysis]{meta_analysis()}} pools from them. There is a panel for each cell type and contrast.
+A forest plot: each sample's fold change with its confidence interval, and under them the estimate from all samples.
+There is a panel for each cell type and contrast.
+}
+\details{
+For samples that were fitted one by one, the last row is what \code{\link[=meta_analysis]{meta_analysis()}} pools from them. For a fit of all
+samples together, it is that fit's own estimate, and the gene is fitted again in each sample for the rows above.
+Those fits have the same family and kind of field, and the fit's other predictors as main effects. A term that does
+not vary within samples, such as a treatment, has no such rows: draw it with \code{\link[=plot_expression]{plot_expression()}}.
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 4000, n_genes = 20, n_samples = 4, sample_niche_sd = 0.2)
@@ -47,7 +56,9 @@ plot_forest(fit, pooled$target[which.min(pooled$p_value)])
 \seealso{
 Other plots: 
 \code{\link{plot_ctsv_heatmap}()},
+\code{\link{plot_expression}()},
 \code{\link{plot_gene}()},
+\code{\link{plot_niches}()},
 \code{\link{plot_overlap}()},
 \code{\link{plot_volcano}()}
 }

@@ -10,7 +10,8 @@ plot_gene(
   cell_type = NULL,
   samples = NULL,
   show = c("predictor", "expression", "field", "residual"),
-  threads = NULL
+  threads = NULL,
+  unit = NULL
 )
 }
 \arguments{
@@ -25,18 +26,20 @@ plot_gene(
 \item{show}{Which maps to draw.}
 
 \item{threads}{The number of threads. The default is every core that R may use.}
+
+\item{unit}{The unit of the coordinates, such as \code{"mm"}, for the scale bar.}
 }
 \value{
 A ggplot for one map; otherwise a patchwork of them, which prints and saves as a ggplot does.
 }
 \description{
 Maps one gene in the cells of one type: the predictor that was tested, the gene's expression, the spatial field
-that the model predicts, and the Pearson residuals.
+that the model predicts, and the Pearson residuals. The other cells are gray.
 Structure that is left in the residuals is something that the model missed. A field that looks like the predictor
 means that the two compete to explain the gene.
 }
 \details{
-The gene is fitted again for the plot, even if the overlap filter left it out. Expression is scaled to the mean
+The gene is fitted again for the last two, even if it was not tested. Expression is scaled to the mean
 library size. Above 30,000 cells, the map is made of small squares: each shows its most common level of the
 predictor, its mean expression and field, and its residuals' sum over the root of their number.
 }
@@ -51,7 +54,9 @@ plot_gene(fit, result$target[which.min(result$p_value)], threads = 1)
 \seealso{
 Other plots: 
 \code{\link{plot_ctsv_heatmap}()},
+\code{\link{plot_expression}()},
 \code{\link{plot_forest}()},
+\code{\link{plot_niches}()},
 \code{\link{plot_overlap}()},
 \code{\link{plot_volcano}()}
 }

@@ -34,8 +34,10 @@ plot_overlap(ratios)
 \seealso{
 Other plots: 
 \code{\link{plot_ctsv_heatmap}()},
+\code{\link{plot_expression}()},
 \code{\link{plot_forest}()},
 \code{\link{plot_gene}()},
+\code{\link{plot_niches}()},
 \code{\link{plot_volcano}()}
 }
 \concept{plots}

@@ -44,7 +44,8 @@ the one with the most cells.}
 A ggplot.
 }
 \description{
-\code{plot_volcano()} draws each gene's fold change against its p-value, with a panel for each cell type and contrast.
+\code{plot_volcano()} draws each gene's fold change against its p-value, with a panel for each cell type and contrast,
+and says what each side means. Joint tests have no fold change, so their genes are drawn in order of p-value.
 \code{plot_model_comparison()} does so under three models, to show which genes owe their significance to leakage or to
 spatial correlation. \code{plot()} gives the volcano plot, or \code{\link[=plot_gene]{plot_gene()}} if a gene is named.
 }
@@ -64,8 +65,10 @@ plot_model_comparison(fit, threads = 1)
 \seealso{
 Other plots: 
 \code{\link{plot_ctsv_heatmap}()},
+\code{\link{plot_expression}()},
 \code{\link{plot_forest}()},
 \code{\link{plot_gene}()},
+\code{\link{plot_niches}()},
 \code{\link{plot_overlap}()}
 }
 \concept{plots}

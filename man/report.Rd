@@ -23,7 +23,7 @@ report(
 
 \item{alpha}{The adjusted p-value, or for \code{\link[=ctsv]{ctsv()}} the q-value, below which a gene is significant.}
 
-\item{targets}{The genes to draw on the tissue, at most 50. The default is the three most significant.}
+\item{targets}{The genes to draw among the figures, at most 50. The default is the three most significant.}
 
 \item{calibration}{For a result of \code{\link[=spatial_de]{spatial_de()}}, a result of \code{\link[=check_calibration]{check_calibration()}} to show among the diagnostics.}
 
@@ -33,10 +33,25 @@ report(
 The path of the page, invisibly.
 }
 \description{
-Writes one HTML page with a summary, plots, a searchable table of all results, diagnostics, and a methods
-paragraph with citations. The page needs no other file and no network, and writing it does not need pandoc.
+Writes one HTML page that a collaborator can use without R. It needs no other file and no network, reads on a phone
+and prints on A4. Writing it does not need pandoc.
 }
 \details{
+\tabular{ll}{
+   Section \tab Content \cr
+   Summary \tab What was compared and in which cells, and each type's top genes \cr
+   Results \tab A table to filter by type, contrast, direction or a pasted list of genes. It says why a gene has no test \cr
+   Figures \tab Volcano plots, and the \code{targets} on the tissue \cr
+   Diagnostics \tab P-values, leakage, and what the adjustments change \cr
+   Methods \tab A paragraph for a paper, with citations \cr
+}
+
+
+A click on a gene opens its map and its level in each niche. The page holds these for the 2,000 pairs of gene and
+cell type with the smallest p-values, and for the \code{targets}. It holds at most 250,000 rows, the significant ones
+first. The filtered rows download as CSV, with numbers to four digits. There, a name that a spreadsheet would take
+for a date, a number or a formula, such as \code{SEPT2}, starts with an apostrophe.
+
 For a document that you can edit, start from the R Markdown template:
 \code{rmarkdown::draft("analysis.Rmd", "spatial-de", package = "smiDE")}.
 }

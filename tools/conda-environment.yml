@@ -10,6 +10,7 @@ dependencies:
   - r-bit64
   - r-callr
   - r-cli
+  - r-curl
   - r-data.table
   - r-digest
   - r-emmeans
@@ -28,6 +29,7 @@ dependencies:
   - r-metafor
   - r-patchwork
   - r-plotly
+  - r-processx
   - r-pscl
   - r-rlang
   - r-rmarkdown

@@ -1,84 +1,140 @@
-// Searches, sorts and pages the tables of a report. Only the visible rows are in the document, so any length is quick.
+// Filters, sorts and shows the results. Only the visible rows are in the document, so any length is quick.
 "use strict";
 
-const PAGE_SIZE = 20;
+const PAGE_SIZE = 25;
+const MAX_PRINTED_ROWS = 1000;
+const MAX_REASONS = 12;
+const LABEL_FILTERS = ["cell_type", "sample", "contrast"];
 
-function formatNumber(value) {
-  if (value === null) return "";
-  return value !== 0 && Math.abs(value) < 0.001 ? value.toExponential(2) : String(value);
-}
+/**
+ * @typedef {object} TableState
+ * @property {Record<string, string>} filters The value of each control by its name. An empty one lets all rows pass.
+ * @property {string} sortBy
+ * @property {number} sortDirection 1 or -1.
+ * @property {number} page
+ */
 
-function addElement(parent, tag, text) {
-  const element = parent.appendChild(document.createElement(tag));
-  element.textContent = text;
-  return element;
-}
-
-// The rows in which some text column holds `word`, or equals it if it is in quotes.
-function rowsWithWord(columns, rows, word) {
-  const quoted = word.match(/^"(.*)"$/);
-  const matches = (text) => (quoted ? text === quoted[1] : text.includes(word.replace(/^"/, "")));
-  const searched = columns
-    .filter((column) => column.levels)
-    .map(({ levels, values }) => ({ values, found: levels.map((level) => matches(level.toLowerCase())) }));
-  return rows.filter((row) => searched.some(({ values, found }) => found[values[row]]));
-}
-
-// Missing values go last in either direction. Text is coded in alphabetical order.
-function sortRows(rows, { values }, direction) {
-  const isMissing = (row) => values[row] === null;
-  return rows.slice().sort((a, b) => isMissing(a) - isMissing(b) || direction * (values[a] - values[b]));
-}
-
-function setUpTable(root) {
-  const { columns, significant } = JSON.parse(root.querySelector("script").textContent);
-  const [search, onlySignificant] = root.querySelectorAll("input");
-  const [previous, next] = root.querySelectorAll(".controls button");
-  const body = root.querySelector("tbody");
-  const allRows = Array.from(columns[0].values.keys());
-  const isSignificant = new Set(significant);
-  let [rows, first, sorting] = [allRows, 0, null];
-
-  function show(start) {
-    first = start;
-    const page = rows.slice(first, first + PAGE_SIZE);
-    body.replaceChildren();
-    for (const row of page) {
-      const line = addElement(body, "tr", "");
-      line.classList.toggle("significant", isSignificant.has(row));
-      for (const { levels, values } of columns) {
-        addElement(line, "td", levels ? levels[values[row]] : formatNumber(values[row])).classList.toggle("number", !levels);
-      }
+class ResultsTable {
+  /** @param {Rows} rows */
+  constructor(rows) {
+    this.rows = rows;
+    this.finder = new GeneFinder(rows);
+    this.columns = rows.results.columns.filter((column) => column.shown !== "details");
+    this.form = byId("filters", HTMLFormElement);
+    /**
+     * The rows that pass the filters, in their order.
+     * @type {number[]}
+     */
+    this.passing = [];
+    const head = add(byId("head", HTMLTableSectionElement), "tr");
+    for (const column of this.columns) {
+      add(add(head, "th", "", cellClass(column)), "button", column.label).dataset.sortBy = column.name;
     }
-    previous.disabled = first === 0;
-    next.disabled = first + PAGE_SIZE >= rows.length;
-    root.querySelector("output").textContent =
-      rows.length > 0 ? `Rows ${first + 1} to ${first + page.length} of ${rows.length}` : "No rows match";
+    for (const name of LABEL_FILTERS) {
+      const select = this.form.elements.namedItem(name);
+      if (!(select instanceof HTMLSelectElement)) continue;
+      rows.columns.get(name)?.levels.forEach((level, code) => select.add(new Option(String(level), String(code))));
+    }
   }
 
-  function update() {
-    const words = search.value.toLowerCase().match(/"[^"]*"|\S+/g) ?? [];
-    rows = words.reduce((kept, word) => rowsWithWord(columns, kept, word), onlySignificant.checked ? significant : allRows);
-    if (sorting) rows = sortRows(rows, sorting.column, sorting.direction);
-    show(0);
+  /**
+   * Sets the controls and the rows from `state`, so that the two cannot differ.
+   * @param {TableState} state
+   */
+  show(state) {
+    // Until the reader chooses, the table has the significant rows, or else all rows of the genes that were asked for.
+    const matches = this.finder.find(state.filters.genes ?? "");
+    const usual = matches.length === 0 && this.rows.results.significant.length > 0 ? "significant" : "all";
+    /** @type {Record<string, string>} */
+    const filters = { ...state.filters, rows: state.filters.rows || usual };
+    for (const control of this.form.elements) {
+      if (!(control instanceof HTMLSelectElement || control instanceof HTMLTextAreaElement)) continue;
+      const value = filters[control.name] ?? "";
+      if (control.value !== value) control.value = value;
+    }
+    const isInScope = this.labelFilter(filters);
+    const isWanted = this.resultFilter(filters);
+    const listed = new Set(matches.flatMap((match) => match.rows));
+    this.passing = this.rows.all.filter((row) => (matches.length === 0 || listed.has(row)) && isInScope(row) && isWanted(row));
+    this.sort(state);
+    this.showReasons(this.finder.explain(matches, this.passing, isInScope));
+    this.showRows(state.page * PAGE_SIZE, PAGE_SIZE);
   }
 
-  const head = addElement(root.querySelector("thead"), "tr", "");
-  for (const column of columns) {
-    const cell = addElement(head, "th", "");
-    cell.classList.toggle("number", !column.levels);
-    addElement(cell, "button", column.name).addEventListener("click", () => {
-      sorting = { column, direction: sorting?.column === column ? -sorting.direction : 1 };
-      for (const other of head.children) other.removeAttribute("aria-sort");
-      cell.setAttribute("aria-sort", sorting.direction > 0 ? "ascending" : "descending");
-      update();
+  /** @param {Record<string, string>} filters @returns {(row: number) => boolean} */
+  labelFilter(filters) {
+    const chosen = LABEL_FILTERS.filter((name) => filters[name]).map((name) => ({
+      codes: this.rows.columns.get(name)?.codes ?? [],
+      code: Number(filters[name]),
+    }));
+    return (row) => chosen.every(({ codes, code }) => codes[row] === code);
+  }
+
+  /** @param {Record<string, string>} filters @returns {(row: number) => boolean} */
+  resultFilter(filters) {
+    const pValues = this.rows.columns.get("p_value");
+    const isTested = (/** @type {number} */ row) => pValues !== undefined && pValues.codes[row] >= 0;
+    const sign = Number(filters.direction ?? "");
+    return (row) =>
+      (filters.rows !== "significant" || this.rows.isSignificant[row] === 1) &&
+      (filters.rows !== "tested" || isTested(row)) &&
+      (filters.rows !== "untested" || !isTested(row)) &&
+      (sign === 0 || Math.sign(this.rows.number("log2_fold_change", row)) === sign);
+  }
+
+  /**
+   * Missing values go last in either direction.
+   * @param {TableState} state
+   */
+  sort({ sortBy, sortDirection }) {
+    const codes = this.rows.columns.get(sortBy)?.codes;
+    if (codes) {
+      this.passing.sort((a, b) => Number(codes[a] < 0) - Number(codes[b] < 0) || sortDirection * (codes[a] - codes[b]));
+    }
+    byId("head", HTMLTableSectionElement).querySelectorAll("th").forEach((cell, k) => {
+      const order = sortDirection > 0 ? "ascending" : "descending";
+      cell.setAttribute("aria-sort", this.columns[k].name === sortBy ? order : "none");
     });
   }
-  search.addEventListener("input", update);
-  onlySignificant.addEventListener("change", update);
-  previous.addEventListener("click", () => show(first - PAGE_SIZE));
-  next.addEventListener("click", () => show(first + PAGE_SIZE));
-  update();
+
+  /** @param {string[]} sentences */
+  showReasons(sentences) {
+    const box = byId("reasons", HTMLElement);
+    box.replaceChildren();
+    for (const sentence of sentences.slice(0, MAX_REASONS)) add(box, "p", sentence);
+    if (sentences.length <= MAX_REASONS) return;
+    const more = add(box, "details");
+    add(more, "summary", `${withCommas(sentences.length - MAX_REASONS)} more without a test`);
+    for (const sentence of sentences.slice(MAX_REASONS, MAX_PRINTED_ROWS)) add(more, "p", sentence);
+  }
+
+  /** @param {number} first @param {number} count */
+  showRows(first, count) {
+    const page = this.passing.slice(first, first + count);
+    const body = byId("rows", HTMLTableSectionElement);
+    body.replaceChildren();
+    for (const row of page) {
+      const line = add(body, "tr", "", this.rows.isSignificant[row] ? "significant" : "");
+      for (const column of this.columns) {
+        const text = this.rows.text(column.name, row);
+        if (column === this.columns[0]) {
+          addGeneButton(add(line, "td"), this.rows, row);
+        } else {
+          add(line, "td", text, cellClass(column)).title = column.name === "status" ? this.rows.results.statuses[text] ?? "" : "";
+        }
+      }
+    }
+    const total = this.passing.length;
+    byId("previous", HTMLButtonElement).disabled = first === 0;
+    byId("next", HTMLButtonElement).disabled = first + count >= total;
+    byId("download", HTMLButtonElement).disabled = total === 0;
+    byId("download", HTMLButtonElement).textContent = `Download ${withCommas(total)} row${total === 1 ? "" : "s"} (CSV)`;
+    byId("position", HTMLOutputElement).textContent =
+      total > 0 ? `Rows ${withCommas(first + 1)} to ${withCommas(first + page.length)} of ${withCommas(total)}` : "No rows match";
+  }
 }
 
-document.querySelectorAll(".searchable").forEach(setUpTable);
+/** @param {Column} column */
+function cellClass(column) {
+  return `${column.shown}${column.isNumber ? " number" : ""}`;
+}

@@ -16,8 +16,20 @@ test_that("the forest has each sample's interval above the pooled one", {
   expect_renders(plot_forest(as.data.frame(fit), awkward_names[3]))
 })
 
-test_that("a joint fit or a gene without estimates gets an error that says what to do", {
-  expect_error(plot_forest(fit_tissue(tissue, spatial = "none"), "gene_04"), "per_sample", class = "smide_error")
+test_that("a joint fit shows each sample's own fit above its estimate", {
+  joint <- fit_tissue(tissue, spatial = "none", max_overlap_ratio = Inf, cell_types = "tumor")
+  rows_of <- function(table) table[table$target == awkward_names[1] & table$cell_type == "tumor", ]
+  plot <- expect_silent(plot_forest(joint, awkward_names[1], threads = 1))
+  lines <- drawn(plot, "GeomLinerange")
+  expected <- c(rows_of(as.data.frame(fit))$conf_low, rows_of(as.data.frame(joint))$conf_low)
+  expect_equal(lines$xmin[order(-lines$y)], expected)
+  expect_renders(plot)
+})
+
+test_that("what has no estimate in each sample gets an error that says what to do", {
+  tissue$cells$age <- c(Pooled = 30, b = 40, c = 70)[tissue$cells$sample]
+  by_age <- fit_tissue(tissue, ~age, spatial = "none", max_overlap_ratio = Inf, cell_types = "tumor")
+  expect_error(plot_forest(by_age, awkward_names[1]), "plot_expression", class = "smide_error_samples")
   failed <- transform(as.data.frame(fit), log2_fold_change = NA_real_, status = "overlap")
   expect_error(plot_forest(failed, "gene_04"), "overlap", class = "smide_error_empty")
 })

@@ -28,6 +28,34 @@ test_that("it takes tables and step-by-step fits, and names stay text", {
   expect_equal(nrow(drawn(plot_volcano(steps), "GeomPoint")), 24)
 })
 
+test_that("each side says what it means", {
+  sides <- function(table) {
+    plot <- plot_volcano(table, "tumor")
+    notes <- lapply(which(vapply(plot$layers, function(one) inherits(one$geom, "GeomText"), TRUE)), ggplot2::layer_data, plot = plot)
+    notes <- do.call(rbind, notes)
+    trimws(gsub("\\s+", " ", notes$label[order(notes$x)]))
+  }
+  expect_identical(sides(table), c("Higher in stroma", "Higher in tumor_bed"))
+  expect_identical(sides(transform(table, denominator = "rest"))[1], "Lower in tumor_bed")
+  expect_identical(sides(transform(table, numerator = NA, contrast = "depth")), c("Falls with depth", "Rises with depth"))
+})
+
+test_that("joint tests are drawn in order of p-value", {
+  joint <- test_contrasts(fit, "joint")
+  plot <- plot_volcano(joint, "tumor")
+  points <- drawn(plot, "GeomPoint")
+  expect_equal(points$y[order(points$x)], -log10(sort(joint$p_value[joint$cell_type == "tumor"])))
+  expect_renders(plot)
+})
+
+test_that("long labels are broken into lines, and lose nothing", {
+  labels <- c("CD8 positive, alpha-beta memory T cell", strrep("x", 50), "a_very_long_name_without_spaces", "short\nlines")
+  wrapped <- wrap_text(labels, 12)
+  expect_lte(max(nchar(unlist(strsplit(wrapped, "\n")))), 12)
+  expect_identical(gsub("\\s", "", wrapped), gsub("\\s", "", labels))
+  expect_identical(wrapped[4], labels[4])
+})
+
 test_that("one huge fold change does not squeeze the others together", {
   tested$log2_fold_change[1] <- -500
   plot <- plot_volcano(tested[rep(seq_len(nrow(tested)), c(1, rep(3, nrow(tested) - 1))), ])

@@ -17,7 +17,7 @@ test_that("the maps show each cell's predictor and scaled counts", {
 })
 
 test_that("a numeric predictor is drawn in its own unit, whatever else is in the model", {
-  expect_equal(mapped(fit_tissue(tissue, ~ sqrt(depth) + niche, spatial = "none"), "predictor"), sqrt(tumor$depth))
+  expect_equal(mapped(fit_tissue(tissue, ~ sqrt(depth) + niche, spatial = "none"), "predictor"), tumor$depth)
 })
 
 test_that("samples that were fitted one by one are drawn together", {
@@ -34,8 +34,16 @@ test_that("many cells are pooled in squares that keep the picture", {
   expect_lt(nrow(bins), 11000)
   expect_lt(max(abs(bins$field - bins$x)), bins$side[1])
   expect_equal(sd(bins$residual), 1, tolerance = 0.03)
-  expect_gt(mean((bins$x >= 0.495) == (bins$predictor == "TRUE")), 0.99)
-  expect_renders(tissue_map(bins, "predictor", "nbinom2", 2))
+  expect_gt(mean((bins$x > 0.5) == (bins$predictor == "TRUE")), 0.99)
+  expect_renders(tissue_map(bins, bins, "predictor", "nbinom2", 2))
+})
+
+test_that("the other cells lie underneath, and the scale bar has the length that it says", {
+  plot <- plot_gene(fit, "gene_04", "tumor", "sample_1", show = "expression", unit = "mm")
+  own <- tissue$cells[tissue$cells$sample == "sample_1", ]
+  expect_equal(sort(drawn(plot, "GeomPoint")$x), sort(own$x[own$cell_type != "tumor"] - min(own$x)))
+  bar <- drawn(plot, "GeomSegment")
+  expect_identical(drawn(plot, "GeomText")$label, paste(bar$xend - bar$x, "mm"))
 })
 
 test_that("unknown genes, samples and maps are named", {

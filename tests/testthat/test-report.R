@@ -8,13 +8,15 @@ read_report <- function(fit, ...) {
 
 text_at <- function(page, path) xml2::xml_text(xml2::xml_find_all(page, path))
 
-# The searchable tables, as the page's script reads them.
-tables_of <- function(page) {
-  lapply(text_at(page, "//script[@type='application/json']"), function(json) {
-    columns <- jsonlite::fromJSON(json, simplifyDataFrame = FALSE)$columns
-    values <- lapply(columns, function(column) column$levels[column$values + 1] %||% column$values)
-    data.frame(stats::setNames(values, vapply(columns, `[[`, "", "name")))
-  })
+data_of <- function(page) {
+  json <- memDecompress(base64enc::base64decode(text_at(page, "//script[@id='data']")), "gzip")
+  jsonlite::parse_json(iconv(list(json), "UTF-8", "UTF-8"), simplifyVector = TRUE, simplifyDataFrame = FALSE)
+}
+
+# The results, as the page's script reads them.
+table_of <- function(data) {
+  values <- lapply(data$columns, function(column) column$levels[replace(column$codes + 1, column$codes < 0, NA)])
+  data.frame(stats::setNames(values, vapply(data$columns, `[[`, "", "name")))
 }
 
 expect_only_text <- function(page) {
@@ -32,18 +34,47 @@ test_that("a report is one page with every result, and names stay text", {
   expect_identical(.Random.seed, before)
   expect_only_text(page)
   expect_identical(text_at(page, "//title | //h1"), rep("<i>A & B</i>", 2))
-  expect_identical(text_at(page, "//h2"), c("Summary", "Plots", "Results", "Diagnostics", "Methods"))
-  expect_true("<u>T</u>" %in% text_at(page, "//td"))
-  expect_match(text_at(page, "//figcaption")[2], awkward_names[3], fixed = TRUE)
-  expect_match(text_at(page, "//li")[1], "10.1101/2024.08.02.606405")
+  expect_identical(text_at(page, "//h2"), c("Summary", "Results", "Figures", "Diagnostics", "Methods"))
+  expect_true("<u>T</u>" %in% text_at(page, "//h3"))
+  expect_match(text_at(page, "//figcaption"), awkward_names[3], fixed = TRUE, all = FALSE)
+  expect_match(text_at(page, "//li")[1], "10.1186/s13059-025-03867-1")
 
   expected <- as.data.frame(fit)
   expected <- expected[order(expected$p_value), ]
-  shown <- tables_of(page)[[1]]
+  shown <- table_of(data_of(page))
   expect_identical(shown$target, expected$target)
-  expect_equal(shown$p_adjusted, signif(expected$p_adjusted, 3))
+  expect_equal(shown$p_adjusted, signif(expected$p_adjusted, 4))
   n_significant <- length(unique(expected$target[which(expected$p_adjusted < 0.05)]))
   expect_match(text_at(page, "//p[@class='headline']"), paste0(": ", n_significant, " of"))
+})
+
+test_that("a map's shades and levels are those of the gene's counts", {
+  maps <- de_maps(fit, data.frame(target = c("gene_05", awkward_names[1]), cell_type = "tumor"))$types[[1]]
+  cells <- tissue$cells[tissue$cells$cell_type == "tumor", ]
+  gene <- Find(function(gene) gene$target == "gene_05", maps$genes)
+  counts <- tissue$counts["gene_05", cells$cell_ID]
+  size <- cell_sizes(fit)[match(cells$cell_ID, fit$tissue$ids)] / mean(cell_sizes(fit))
+  means <- tapply(counts, cells$niche, sum) / tapply(size, cells$niche, sum)
+  expect_equal(c(gene$means), unname(c(means[maps$groups])), tolerance = 0.005)
+  high <- as.numeric(gene$shading$labels[2])
+  expect_lte(max(abs((utf8ToInt(gene$shading$shades) - 48) / 15 - pmin(counts / size / high, 1))), 0.04)
+  expect_equal(cor(maps$points$y, cells$y), 1, tolerance = 1e-6)
+  expect_identical(maps$context$labels[utf8ToInt(maps$context$shades) - 47], I(as.character(cells$niche)))
+})
+
+test_that("a table that does not fit keeps its significant rows, and then a row of each gene", {
+  table <- data.frame(target = rep(letters[1:4], each = 3), cell_type = "T", p_value = c(1:9 / 100, NA, NA, NA))
+  results <- results_table(table, table$p_value < 0.025, "p", 0.025, max_rows = 4)
+  expect_identical(c(table_of(results$data)$p_value), c(0.01, 0.02, 0.04, 0.07))
+  expect_identical(c(results$data$omitted), "d")
+  expect_match(as.character(htmltools::tagList(results$html)), "holds 4 of the 12 rows")
+})
+
+test_that("fits that an earlier version saved get their report and plots", {
+  saved <- readRDS(test_path("fixtures", "saved.rds"))
+  page <- read_report(saved$spatial_de, targets = "gene_1")
+  expected <- saved$tables$spatial_de
+  expect_equal(table_of(data_of(page))$log2_fold_change, signif(expected$log2_fold_change[order(expected$p_value)], 4))
 })
 
 test_that("samples that were fitted one by one are pooled, and a liberal model is called so", {
@@ -52,7 +83,7 @@ test_that("samples that were fitted one by one are pooled, and a liberal model i
   )
   calibration <- check_calibration(separate, n_genes = 20, threads = 1)
   page <- read_report(separate, targets = awkward_names[1], calibration = calibration)
-  expect_equal(vapply(tables_of(page), nrow, 0L), c(24, 48))
+  expect_equal(c(table(table_of(data_of(page))$sample))[c("(Pooled)", "sample_1", "sample_2")], rep(24, 3), ignore_attr = TRUE)
   expect_identical(text_at(page, "//p[@class='caution']"), unname(summary(separate)$cautions))
   expect_match(text_at(page, "//section[@id='methods']/p"), "Poisson.*independent random effect.*meta-analysis")
   expect_match(text_at(page, "//figcaption"), "in each sample|False positives", all = FALSE)
@@ -60,7 +91,7 @@ test_that("samples that were fitted one by one are pooled, and a liberal model i
 
 test_that("a fit in which every gene was filtered still gets its report", {
   page <- read_report(fit_tissue(tissue, max_overlap_ratio = 0, spatial = "none"))
-  expect_identical(unique(tables_of(page)[[1]]$status), "overlap")
+  expect_identical(unique(table_of(data_of(page))$status), "overlap")
 })
 
 test_that("a result of ctsv() gets its report", {
@@ -70,8 +101,8 @@ test_that("a result of ctsv() gets its report", {
   result <- suppressMessages(ctsv_of(spots, cbind(spots$proportions, `<u>none</u>` = 0)))
   page <- read_report(result, targets = awkward_names[c(1, 3)])
   expect_only_text(page)
-  expect_equal(tables_of(page)[[1]]$q_value, signif(result$q_value[order(result$p_value)], 3))
-  expect_match(text_at(page, "//td"), "no spot holds any", all = FALSE)
+  expect_equal(table_of(data_of(page))$q_value, signif(result$q_value[order(result$p_value)], 4))
+  expect_match(text_at(page, "//dd"), "no spot holds any", all = FALSE)
   expect_match(text_at(page, "//li")[1], "Yu, Luo")
 })
 
