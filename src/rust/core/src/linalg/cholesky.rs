@@ -5,12 +5,13 @@ use std::ops::Range;
 use pulp::{Simd, WithSimd};
 use rayon::prelude::*;
 
-use super::fronts::{Front, Plan, cut_out};
+use super::fronts::{Front, Plan};
 use super::sparse::Pattern;
 use super::tile::{AREA, Column, PLAIN, SIDE, SUBTRACT, TRANSPOSED, Tile, Tiles, ZERO};
 use super::tile::{add_scaled, inverse_root, product, products, times, transposed_times, triangle};
 use crate::batch::leave_if_stopped;
 use crate::error::Failure;
+use crate::math::slices::cut_out;
 
 /// `A = L L'` for a matrix on a pattern, with storage that is reused.
 pub struct SparseCholesky<'a> {

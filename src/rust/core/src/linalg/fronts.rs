@@ -2,7 +2,7 @@
 //!
 //! A *front* is a dense matrix over a few columns that are eliminated together, and the rows below
 //! them that they touch. What remains of those rows is added to the parent's front. Moving a value
-//! between fronts costs as much as twenty multiplications within one, so fronts are merged until
+//! between fronts costs as much as fifteen multiplications within one, so fronts are merged until
 //! the work on their zeros outweighs that.
 
 use std::ops::Range;
@@ -10,8 +10,8 @@ use std::ops::Range;
 use super::tile::{SIDE, triangle};
 
 /// The cost of a front, and of each entry that it passes on, in multiplications.
-const FRONT_COST: f64 = 4000.0;
-const ENTRY_COST: f64 = 20.0;
+const FRONT_COST: f64 = 12_000.0;
+const ENTRY_COST: f64 = 15.0;
 /// A subtree is worth a thread above this many products of tiles, and there are at most so many.
 const LEAST_TASK: usize = 20_000;
 const MOST_TASKS: usize = 64;
@@ -253,17 +253,4 @@ impl Plan {
     pub fn shared_tasks(&self) -> &[Range<usize>] {
         if rayon::current_num_threads() > 1 { &self.tasks } else { &[] }
     }
-}
-
-/// Cuts the increasing, disjoint `spans` out of `values`.
-pub fn cut_out<T>(
-    mut values: &mut [T],
-    spans: impl Iterator<Item = Range<usize>>,
-) -> Vec<&mut [T]> {
-    let mut taken = 0;
-    let cut = |span: Range<usize>| {
-        let head = values.split_off_mut(..span.end - taken).expect("the spans lie within");
-        &mut head[span.start - std::mem::replace(&mut taken, span.end)..]
-    };
-    spans.map(cut).collect()
 }

@@ -10,10 +10,11 @@ use pulp::{Simd, WithSimd};
 use rayon::prelude::*;
 
 use super::cholesky::SparseCholesky;
-use super::fronts::{Front, cut_out};
+use super::fronts::Front;
 use super::sparse::Pattern;
 use super::tile::{AREA, PLAIN, SIDE, SUBTRACT, TRANSPOSED, Tile, Tiles, ZERO};
 use super::tile::{product, products, triangle};
+use crate::math::slices::cut_out;
 
 /// A copy of the pattern, for callers that do not yet pass the pattern itself.
 pub struct InversePlan(Pattern);
@@ -119,6 +120,10 @@ impl WithSimd for Descent<'_> {
             }
             regression.reserve(front.height());
             let factor = &self.cholesky.factor[front.factor.clone()];
+            // Reading it in order first lets the processor fetch many lines at once.
+            std::hint::black_box(
+                factor.as_flattened().iter().fold(0, |bits, line| bits ^ line[0].to_bits()),
+            );
             complete(simd, front, factor, &mut tiles, &mut regression);
 
             let (span, inverse) = (pattern.positions(front), tiles.as_flattened().as_flattened());

@@ -11,6 +11,7 @@ use super::fronts::{Front, Plan};
 use super::tile::{AREA, SIDE, triangle};
 use crate::batch::leave_if_stopped;
 use crate::error::{Error, Result};
+use crate::math::slices::counting_sort;
 
 /// A row and a column of a symmetric matrix, in either order.
 pub type Entry = [u32; 2];
@@ -40,19 +41,13 @@ struct Triangle {
 impl Triangle {
     fn new(size: usize, entries: &[Entry]) -> Self {
         leave_if_stopped();
-        let mut ends = vec![0; size + 1];
-        entries.iter().for_each(|&[a, b]| ends[a.min(b) as usize + 1] += 1);
-        (0..size).for_each(|column| ends[column + 1] += ends[column]);
-        let mut rows = vec![0; entries.len()];
-        for &[a, b] in entries {
-            let end = &mut ends[a.min(b) as usize];
-            rows[*end] = a.max(b);
-            *end += 1;
-        }
+        let (starts, mut rows) =
+            counting_sort(entries.iter().map(|&[a, b]| a.min(b) as usize), size);
+        rows.iter_mut()
+            .for_each(|row| *row = entries[*row as usize][0].max(entries[*row as usize][1]));
         let mut triangle = Self { starts: vec![0], rows: Vec::with_capacity(rows.len()) };
-        let mut start = 0;
-        for &end in &ends[..size] {
-            let column = &mut rows[std::mem::replace(&mut start, end)..end];
+        for pair in starts.windows(2) {
+            let column = &mut rows[pair[0]..pair[1]];
             column.sort_unstable();
             triangle.rows.extend(column.chunk_by(u32::eq).map(|same| same[0]));
             triangle.starts.push(triangle.rows.len() as u32);

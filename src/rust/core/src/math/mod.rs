@@ -2,4 +2,5 @@
 
 pub mod parameter;
 pub mod simd;
+pub mod slices;
 pub mod special;

@@ -13,7 +13,9 @@ use super::{Influence, Loading, Precision, RandomEffect, Start, merge_entries};
 use crate::linalg::dense::gram;
 use crate::linalg::sparse::Entry;
 use crate::math::parameter::Parameter;
+use crate::math::simd::{dot, ln, sum_by};
 use crate::spatial::Point;
+use crate::vectorized;
 
 /// Distance between knots in `ln(range)`.
 const KNOT_STEP: f64 = 0.5;
@@ -29,7 +31,7 @@ pub struct ProcessOptions {
     pub smoothness: f64,
     /// Earlier nodes on which each node is regressed.
     pub n_neighbors: usize,
-    /// Whether to cut large samples into tiles; see [`super::vecchia`].
+    /// Whether to cut samples into tiles; see [`super::tiling`].
     pub tiled: bool,
     /// A range to hold fixed. By default it is estimated.
     pub range: Option<f64>,
@@ -54,7 +56,9 @@ impl GaussianProcess {
         samples: &[usize],
         options: &ProcessOptions,
     ) -> Self {
-        let vecchia = Vecchia::new(centers, samples, options.n_neighbors, options.tiled);
+        let kernel = Matern::new(options.smoothness);
+        let vecchia =
+            Vecchia::new(centers, samples, options.n_neighbors, options.tiled.then_some(kernel));
         let mut gaps: Vec<f64> = vecchia.gaps().filter(|&gap| gap > 0.0).collect();
         gaps.sort_unstable_by(f64::total_cmp);
         let spacing = gaps.get(gaps.len() / 2).copied().unwrap_or(1.0);
@@ -67,7 +71,6 @@ impl GaussianProcess {
         let pairs = vecchia.rows().flat_map(|row| {
             (0..row.len()).flat_map(move |a| row[..=a].iter().map(move |&other| [row[a], other]))
         });
-        let kernel = Matern::new(options.smoothness);
         let ((entries, targets), within) = rayon::join(
             || merge_entries(pairs),
             || WithinClusters::new(cells?, &clusters, samples, kernel, &bounds),
@@ -80,6 +83,12 @@ impl GaussianProcess {
             entries,
             targets,
         }
+    }
+
+    /// `C / sqrt(innovation)`, its derivative in the range, and `-1 / innovation`.
+    fn recall<'a>(&self, precision: &'a Precision) -> (&'a [f64], &'a [f64], f64) {
+        let (factor, slopes) = precision.memo.split_at(self.factors.vecchia.n_values());
+        (factor, slopes, precision.log_determinant_slopes[0] / self.size() as f64)
     }
 
     fn variance(&self, theta: &[f64]) -> f64 {
@@ -114,13 +123,11 @@ impl RandomEffect for GaussianProcess {
         let (spline, vecchia) = (self.factors.at(range), &self.factors.vecchia);
         out.memo.resize(2 * vecchia.n_values(), 0.0);
         let (factor, factor_slopes) = out.memo.split_at_mut(vecchia.n_values());
-        spline.factor(innovation.sqrt().recip(), factor);
-        spline.factor_slopes(innovation.sqrt().recip(), factor_slopes);
+        spline.factor_and_slopes(innovation.sqrt().recip(), factor, factor_slopes);
 
         let (values, slopes) = (&mut out.values[..], &mut out.slopes[1][..]);
         values.fill(0.0);
         slopes.fill(0.0);
-        let (mut log_determinant, mut log_determinant_slope) = (0.0, 0.0);
         let mut targets = &self.targets[..];
         for span in vecchia.spans() {
             let (row, row_slopes) = (&factor[span.clone()], &factor_slopes[span]);
@@ -132,12 +139,44 @@ impl RandomEffect for GaussianProcess {
                     slopes[target as usize] += slope * other + value * other_slope;
                 }
             }
-            let last = row.len() - 1;
-            log_determinant += (row[last] * row[last] * innovation).ln();
-            log_determinant_slope += 2.0 * row_slopes[last] / row[last];
         }
-        out.log_determinant_slopes[1] = log_determinant_slope;
+        let (diagonal, moves) = (vecchia.diagonal(factor), vecchia.diagonal(factor_slopes));
+        let (log_determinant, slope) = vectorized!((
+            sum_by(
+                [&diagonal],
+                #[inline(always)]
+                |[pivot]| ln(pivot * pivot * innovation)
+            ),
+            sum_by([&diagonal, &moves], |[pivot, slope]| 2.0 * slope / pivot)
+        ));
+        out.log_determinant_slopes[1] = slope;
         out.set_variance(innovation, self.size(), log_determinant);
+    }
+
+    // These three work with `C`, which has a quarter of the nonzeros of `Q`.
+    fn add_times(&self, precision: &Precision, x: &[f64], out: &mut [f64]) {
+        let (factor, ..) = self.recall(precision);
+        self.factors.vecchia.add_cross_times([factor; 2], 1.0, x, out);
+    }
+
+    fn add_slope_times(&self, precision: &Precision, k: usize, x: &[f64], out: &mut [f64]) {
+        let ((factor, slopes, rate), vecchia) = (self.recall(precision), &self.factors.vecchia);
+        if k == 0 {
+            vecchia.add_cross_times([factor; 2], rate, x, out);
+        } else {
+            vecchia.add_cross_times([factor, slopes], 1.0, x, out);
+            vecchia.add_cross_times([slopes, factor], 1.0, x, out);
+        }
+    }
+
+    fn slope_forms(&self, precision: &Precision, columns: &[&[f64]]) -> Vec<Vec<f64>> {
+        let (factor, slopes, rate) = self.recall(precision);
+        let images = self.factors.vecchia.both_times([factor, slopes], columns);
+        let pairs = images.iter().flat_map(|a| images.iter().map(move |b| (a, b)));
+        let (by_variance, by_range) = pairs
+            .map(|([a, da], [b, db])| vectorized!((rate * dot(a, b), dot(a, db) + dot(da, b))))
+            .unzip();
+        vec![by_variance, by_range]
     }
 
     fn pull_products(
@@ -163,6 +202,6 @@ impl RandomEffect for GaussianProcess {
         influence: &mut dyn FnMut() -> Influence,
     ) -> Option<Vec<f64>> {
         let field = (self.variance(theta), theta[1]);
-        Some(self.within.as_ref()?.omitted_covariance(&self.clusters, field, &influence()))
+        Some(self.within.as_ref()?.omitted_covariance(field, &influence()))
     }
 }

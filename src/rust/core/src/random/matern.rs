@@ -2,9 +2,12 @@
 
 use statrs::function::gamma::ln_gamma;
 
+use crate::math::simd::{exp, update};
+use crate::vectorized;
+
 #[derive(Clone, Copy)]
 pub struct Matern {
-    smoothness: f64,
+    pub smoothness: f64,
     log_constant: f64,
 }
 
@@ -15,19 +18,44 @@ impl Matern {
     }
 
     pub fn correlation(self, x: f64) -> f64 {
-        match self.smoothness {
-            0.5 => (-x).exp(),
-            1.5 => (1.0 + x) * (-x).exp(),
-            2.5 => (1.0 + x + x * x / 3.0) * (-x).exp(),
-            _ if x < 1e-12 => 1.0,
-            _ => self.by_quadrature(x),
-        }
+        let mut value = [x * x];
+        vectorized!(self.correlate(&mut value, 1.0));
+        value[0]
+    }
+
+    /// Replaces squared distances by correlations. Call it inside [`vectorized!`].
+    #[inline(always)]
+    pub fn correlate(self, values: &mut [f64], range: f64) {
+        let rate = range.recip();
+        let (linear, square) = match self.smoothness {
+            0.5 => (0.0, 0.0),
+            1.5 => (1.0, 0.0),
+            2.5 => (1.0, 1.0 / 3.0),
+            _ => {
+                return values
+                    .iter_mut()
+                    .for_each(|value| *value = self.by_quadrature(value.sqrt() * rate));
+            }
+        };
+        update(
+            values,
+            [],
+            #[inline(always)]
+            |squared, []| {
+                let x = squared.sqrt() * rate;
+                // Products of vanishing correlations would be subnormal, and slow.
+                if x < 100.0 { (1.0 + x * (linear + x * square)) * exp(-x) } else { 0.0 }
+            },
+        );
     }
 
     /// `K_nu(x)` is the integral of `exp(-x cosh t) cosh(nu t)` over `t > 0`, on which the trapezoid
     /// rule converges geometrically.
     fn by_quadrature(self, x: f64) -> f64 {
         const STEP: f64 = 0.25;
+        if x < 1e-12 {
+            return 1.0;
+        }
         let nu = self.smoothness;
         let log_front = self.log_constant + nu * x.ln();
         let nodes = (1..).map(|index| f64::from(index) * STEP);

@@ -6,15 +6,15 @@ pub mod grouped;
 mod matern;
 mod range_grid;
 pub mod spde;
+mod tiling;
 mod vecchia;
 mod within_clusters;
-
-use rayon::slice::ParallelSliceMut;
 
 use crate::batch::leave_if_stopped;
 use crate::linalg::sparse::{Entry, add_product};
 use crate::math::parameter::Parameter;
 use crate::math::simd::dot;
+use crate::math::slices::counting_sort;
 use crate::vectorized;
 
 /// One nonzero of `Z` for each cell: which effect the cell takes, and times what.
@@ -175,18 +175,23 @@ impl TailPrior {
     }
 }
 
-/// Sorts and merges `entries`, and gives the new position of each.
+/// Merges repeated `entries`, lists them column by column, and gives the new position of each.
 fn merge_entries(entries: impl Iterator<Item = Entry>) -> (Vec<Entry>, Vec<u32>) {
-    let keys = entries.map(|[a, b]| u64::from(a.min(b)) << 32 | u64::from(a.max(b)));
-    let mut keys: Vec<(u64, u32)> = keys.zip(0..).collect();
-    keys.par_sort_unstable_by_key(|&(key, _)| key);
+    let mut lower = Vec::new();
+    entries.for_each(|[a, b]| lower.push([a.max(b), a.min(b)]));
+    let size = lower.iter().map(|entry| entry[0] as usize + 1).max().unwrap_or(0);
+    let (_, order) = counting_sort(lower.iter().map(|entry| entry[1] as usize), size);
     leave_if_stopped();
-    let (mut merged, mut positions) = (Vec::new(), vec![0; keys.len()]);
-    for same in keys.chunk_by(|a, b| a.0 == b.0) {
-        for &(_, given) in same {
-            positions[given as usize] = merged.len() as u32;
+    let (mut merged, mut positions) = (Vec::new(), vec![0; lower.len()]);
+    let mut latest_in_row = vec![u32::MAX; size];
+    for given in order {
+        let entry = lower[given as usize];
+        let latest = &mut latest_in_row[entry[0] as usize];
+        if merged.get(*latest as usize) != Some(&entry) {
+            *latest = merged.len() as u32;
+            merged.push(entry);
         }
-        merged.push([same[0].0 as u32, (same[0].0 >> 32) as u32]);
+        positions[given as usize] = *latest;
     }
     (merged, positions)
 }

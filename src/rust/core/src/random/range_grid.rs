@@ -64,16 +64,21 @@ impl Spline<'_> {
 
     /// Writes the factor's values, times `scale`.
     pub fn factor(&self, scale: f64, out: &mut [f64]) {
-        self.blend(self.weights.map(|weight| weight * scale), out);
+        self.blend(self.weights.map(|weight| weight * scale), 0, out);
     }
 
-    /// Writes their derivatives in the range, times `scale`.
-    pub fn factor_slopes(&self, scale: f64, out: &mut [f64]) {
-        self.blend(self.slopes.map(|slope| slope * scale), out);
+    /// Also writes their derivatives in the range, while the knots are in the cache.
+    pub fn factor_and_slopes(&self, scale: f64, out: &mut [f64], slopes: &mut [f64]) {
+        const BLOCK: usize = 512;
+        let blocks = out.chunks_mut(BLOCK).zip(slopes.chunks_mut(BLOCK));
+        for (index, (out, slopes)) in blocks.enumerate() {
+            self.blend(self.weights.map(|weight| weight * scale), index * BLOCK, out);
+            self.blend(self.slopes.map(|slope| slope * scale), index * BLOCK, slopes);
+        }
     }
 
-    fn blend(&self, w: [f64; 4], out: &mut [f64]) {
-        let knots = self.knots.map(|knot| &knot.values[..]);
+    fn blend(&self, w: [f64; 4], first: usize, out: &mut [f64]) {
+        let knots = self.knots.map(|knot| &knot.values[first..]);
         vectorized!(fill(out, knots, |c| w[0] * c[0] + w[1] * c[1] + w[2] * c[2] + w[3] * c[3]));
     }
 }

@@ -29,7 +29,9 @@ const ROUGHNESS: f64 = 2.0;
 
 pub struct WithinClusters {
     factors: RangeGrid,
-    n_clusters: usize,
+    /// The cells, cluster by cluster, which is the order of the factor's nodes; and the clusters' sizes.
+    order: Vec<usize>,
+    sizes: Vec<usize>,
     /// The mean distance between two cells of a cluster.
     distance: f64,
 }
@@ -43,42 +45,57 @@ impl WithinClusters {
         kernel: Matern,
         ranges: &RangeInclusive<f64>,
     ) -> Option<Self> {
-        let mut total = 0.0;
-        for members in members_by_code(clusters) {
+        let (by_cluster, mut total) = (members_by_code(clusters), 0.0);
+        for members in &by_cluster {
             let places = || members.iter().map(|&cell| cells[cell]);
             let center = centroid(places());
             let squares: f64 = places().map(|place| squared_distance(place, center)).sum();
             total += (2.0 * squares * (members.len() - 1) as f64).sqrt();
         }
         (total > 0.0).then(|| {
-            let of_cell: Vec<usize> = clusters.iter().map(|&cluster| samples[cluster]).collect();
+            let order = by_cluster.concat();
+            let of_cell: Vec<usize> = order.iter().map(|&cell| samples[clusters[cell]]).collect();
             let distance = MEAN_OVER_RMS * total / (cells.len() - samples.len()) as f64;
-            let vecchia = Vecchia::new(cells, &of_cell, N_NEIGHBORS, false);
+            let places = order.iter().map(|&cell| cells[cell]).collect();
+            let vecchia = Vecchia::new(places, &of_cell, N_NEIGHBORS, None);
             let factors = RangeGrid::new(vecchia, kernel, ranges, KNOT_STEP);
-            Self { factors, n_clusters: samples.len(), distance }
+            Self { factors, order, sizes: by_cluster.iter().map(Vec::len).collect(), distance }
         })
+    }
+
+    /// For each cell in the factor's order, `a` and then `ā`.
+    fn own_and_even(&self, influence: &Influence, n_fixed: usize) -> Vec<f64> {
+        let mut both = vec![0.0; 2 * influence.values.len()];
+        let (mut rows, mut order) = (&mut both[..], &self.order[..]);
+        let mut sums = vec![0.0; n_fixed];
+        for &size in &self.sizes {
+            let (cells, here);
+            (cells, order) = order.split_at(size);
+            (here, rows) = rows.split_at_mut(2 * n_fixed * size);
+            let mut weight = 0.0;
+            sums.fill(0.0);
+            for (&cell, row) in cells.iter().zip(here.chunks_exact_mut(2 * n_fixed)) {
+                let own = &influence.values[cell * n_fixed..][..n_fixed];
+                for ((value, sum), own) in row.iter_mut().zip(&mut sums).zip(own) {
+                    (*value, *sum) = (*own, *sum + own);
+                }
+                weight += influence.weights[cell];
+            }
+            for (&cell, row) in cells.iter().zip(here.chunks_exact_mut(2 * n_fixed)) {
+                let share = influence.weights[cell] / weight.max(f64::MIN_POSITIVE);
+                add_scaled(&mut row[n_fixed..], share, &sums);
+            }
+        }
+        both
     }
 
     pub fn omitted_covariance(
         &self,
-        clusters: &[usize],
         (variance, range): (f64, f64),
         influence: &Influence,
     ) -> Vec<f64> {
-        let (n_cells, n_fixed) = (clusters.len(), influence.values.len() / clusters.len());
-        let cells = || influence.values.chunks_exact(n_fixed).zip(&influence.weights).zip(clusters);
-        let mut sums = vec![0.0; self.n_clusters * n_fixed];
-        let mut weights = vec![0.0; self.n_clusters];
-        for ((own, weight), &cluster) in cells() {
-            add_scaled(&mut sums[cluster * n_fixed..], 1.0, own);
-            weights[cluster] += weight;
-        }
-        let mut both = Vec::with_capacity(2 * influence.values.len());
-        for ((own, weight), &cluster) in cells() {
-            let share = weight / weights[cluster].max(f64::MIN_POSITIVE);
-            both.extend_from_slice(own);
-            both.extend(sums[cluster * n_fixed..][..n_fixed].iter().map(|sum| share * sum));
-        }
+        let (n_cells, n_fixed) = (self.order.len(), influence.values.len() / self.order.len());
+        let mut both = self.own_and_even(influence, n_fixed);
         let difference = |both: &[f64]| {
             let both = MatRef::from_column_major_slice(both, 2 * n_fixed, n_cells);
             let (own, even) = both.split_at_row(n_fixed);

@@ -10,8 +10,9 @@ use rayon::prelude::*;
 
 use super::lattice::{Sites, snap};
 use super::tree::Tree;
-use super::{Point, centroid, members_by_code, split_samples, squared_distance};
+use super::{Point, centroid, split_samples, squared_distance};
 use crate::batch::leave_if_stopped;
+use crate::math::slices::{counting_sort, cut_out};
 
 const MAX_LLOYD_STEPS: usize = 10;
 const GOLDEN_ANGLE: f64 = 2.399_963_229_728_653;
@@ -81,13 +82,19 @@ pub fn kmeans(points: &[Point], k: usize, seed: f64) -> Vec<Vec<usize>> {
 }
 
 /// The bits of both coordinates of a lattice point, interleaved.
-fn z_order(point: Point) -> u64 {
-    let [x, y] = point.map(|value| (value + f64::from(1 << 30)) as u64);
-    (0..32).map(|bit| ((x >> bit & 1) << 1 | y >> bit & 1) << (2 * bit)).sum()
+pub(super) fn z_order(point: Point) -> u64 {
+    let [x, y] = point.map(|value| {
+        let mut bits = (value + f64::from(1 << 30)) as u64 & u64::from(u32::MAX);
+        for shift in [16, 8, 4, 2, 1] {
+            bits = (bits | bits << shift) & (u64::MAX / ((1 << shift) + 1));
+        }
+        bits
+    });
+    x << 1 | y
 }
 
 /// A position on the lattice and a place in the input.
-type Cell = (Point, usize);
+pub type Cell = (Point, usize);
 
 /// Each cluster is a span of `cells`.
 struct Partition {
@@ -127,21 +134,36 @@ impl Partition {
         let centers: Vec<Point> =
             self.spans.iter().map(|&(start, end)| center(&self.cells[start..end])).collect();
         let tree = Tree::new(&centers);
-        let nearest: Vec<usize> =
-            self.cells.par_iter().map(|cell| tree.nearest(cell.0).0).collect();
+        // No center is nearer to a cell than its own unless it lies within twice that distance of it.
+        let assign = |rivals: &mut Vec<usize>, (own, nearest): (usize, &mut [usize])| {
+            let cells = &self.cells[self.spans[own].0..self.spans[own].1];
+            let gaps = cells.iter().map(|cell| squared_distance(cell.0, centers[own]));
+            rivals.clear();
+            tree.visit_within(centers[own], 4.0 * gaps.fold(0.0, f64::max), |other, _| {
+                rivals.push(other)
+            });
+            for (nearest, cell) in nearest.iter_mut().zip(cells) {
+                let key =
+                    |other: usize| (squared_distance(cell.0, centers[other]).to_bits(), other);
+                *nearest = rivals.iter().map(|&other| key(other)).fold(key(own), Ord::min).1;
+            }
+        };
+        let mut nearest = vec![0; self.cells.len()];
+        let by_cluster = cut_out(&mut nearest, self.spans.iter().map(|&(start, end)| start..end));
+        by_cluster.into_par_iter().enumerate().for_each_init(Vec::new, assign);
         let stays = |(cluster, &(start, end)): (usize, &(usize, usize))| {
             nearest[start..end].iter().all(|&other| other == cluster)
         };
         if self.spans.iter().enumerate().all(stays) {
             return false;
         }
-        let mut cells = Vec::with_capacity(self.cells.len());
-        self.spans.clear();
-        for members in members_by_code(&nearest) {
-            self.spans.push((cells.len(), cells.len() + members.len()));
-            cells.extend(members.iter().map(|&member| self.cells[member]));
-        }
-        self.cells = cells;
+        let (starts, order) = counting_sort(nearest.iter().copied(), centers.len());
+        self.cells = order.iter().map(|&cell| self.cells[cell as usize]).collect();
+        self.spans = starts
+            .windows(2)
+            .map(|pair| (pair[0], pair[1]))
+            .filter(|(start, end)| start < end)
+            .collect();
         true
     }
 }
@@ -152,7 +174,7 @@ fn center(cells: &[Cell]) -> Point {
 
 /// Moves the cells on one side of the center, along the principal axis, to the front. Returns their
 /// number and the fall in the sum of squares, or `None` if all the cells are on one side.
-fn cut(cells: &mut [Cell], turn: f64) -> Option<(usize, f64)> {
+pub fn cut(cells: &mut [Cell], turn: f64) -> Option<(usize, f64)> {
     let middle = center(cells);
     let offset = |cell: &Cell| [cell.0[0] - middle[0], cell.0[1] - middle[1]];
     let [xx, xy, yy] = (cells.iter().map(offset))

@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 
 use rayon::prelude::*;
 
+use super::kmeans::z_order;
 use super::lattice::{Sites, snap};
 use super::tree::Tree;
 use super::{Point, centroid};
@@ -55,33 +56,43 @@ pub fn max_min_order(points: &[Point]) -> Vec<usize> {
 }
 
 /// For each point, the positions of the `k` nearest among the points before it that
-/// `allowed(point, other)` admits, nearest first. It must admit the first `k` points.
+/// `allowed(point, other)` admits, nearest first; ties go to the earlier. It must admit the first `k` points.
 pub fn earlier_neighbors(
     ordered: &[Point],
     k: usize,
     allowed: impl Fn(usize, usize) -> bool + Sync,
 ) -> Vec<Vec<u32>> {
     let points = snap(ordered);
-    let mut neighbors = Vec::with_capacity(points.len());
-    while neighbors.len() < points.len() {
+    let mut neighbors = vec![Vec::new(); points.len()];
+    let mut start = 0;
+    while start < points.len() {
         // Two thirds of the tree come before any point of this block, so few hits are wasted.
-        let start = neighbors.len();
         let end = (start + start / 2 + 32).min(points.len());
         let tree = Tree::new(&points[..end]);
-        neighbors.par_extend((start..end).into_par_iter().map(|position| {
+        let mut block: Vec<usize> = (start..end).collect();
+        block.sort_by_cached_key(|&position| z_order(points[position]));
+        // In max-min order, nearby points of a block have their neighbors about equally far away.
+        let search = |(reach, hits): &mut (f64, Vec<(u64, u32)>), &position: &usize| {
             leave_if_stopped();
             let wanted = k.min(position);
-            let mut asked = 2 * wanted + 1;
-            loop {
-                let found = tree.nearest_n(points[position], asked).map(|(other, _)| other);
-                let earlier = found.filter(|&other| other < position && allowed(position, other));
-                let earlier: Vec<u32> = earlier.map(|other| other as u32).take(wanted).collect();
-                if earlier.len() == wanted {
-                    return earlier;
-                }
-                asked *= 2;
+            hits.clear();
+            while hits.len() < wanted {
+                hits.clear();
+                tree.visit_within(points[position], *reach, |other, squared| {
+                    if other < position && allowed(position, other) {
+                        hits.push((squared.to_bits(), other as u32));
+                    }
+                });
+                *reach *= 2.0;
             }
-        }));
+            hits.sort_unstable();
+            hits.truncate(wanted);
+            *reach = hits.last().map_or(1.0, |last| 1.0 + 1.5 * f64::from_bits(last.0));
+            hits.iter().map(|hit| hit.1).collect::<Vec<_>>()
+        };
+        let found: Vec<_> = block.par_iter().map_init(|| (1.0, Vec::new()), search).collect();
+        block.into_iter().zip(found).for_each(|(position, found)| neighbors[position] = found);
+        start = end;
     }
     neighbors
 }
