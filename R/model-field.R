@@ -71,7 +71,7 @@ field_options <- function(spec, n_nodes, extent) {
     gp = list(
       smoothness = as.double(spec$smoothness),
       n_neighbors = as.integer(spec[["n_neighbors"]] %||% if (n_nodes <= 200) 30 else 10),
-      tiled = spec$shortcuts && n_nodes > 4000, range = spec[["range"]]
+      tiled = spec$shortcuts && n_nodes > 200, range = spec[["range"]]
     ),
     spde = list(range = spec[["range_prior"]] %||% list(bound = extent, probability = 0.5), sd = spec$sd_prior),
     bym2 = list(sd = spec$sd_prior, mixing = spec$mixing_prior)
