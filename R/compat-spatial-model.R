@@ -21,8 +21,8 @@
 #' * `split_neighbors_by_colname`: the column of samples; by default `"Run_Tissue_name"` if there is one. `NULL` pools
 #'   all cells. If none is named and a usual slide column has values that overlap in space, the call stops.
 #' * `shortcuts`: by default the search for the field's parameters extrapolates its last step, and a `"GP_Matern"`
-#'   with over 4,000 clusters has fewer links between tiles of the tissue. That keeps the cost in proportion to the
-#'   cells, and moves estimates by a few hundredths of a standard error. `FALSE` gives the full fit.
+#'   with over 200 clusters has fewer links between tiles of the tissue. That keeps the cost in proportion to the
+#'   cells, and typically moves estimates by under 0.1 standard errors. `FALSE` gives the full fit.
 #'
 #' @section Settings for the models on clusters:
 #' * `k_prop_n` or `k`: the number of clusters, as a share of the cells or outright. The default share is 0.25, or
@@ -34,7 +34,8 @@
 #' * `fixed`, for `"GP_Matern"`: a list with the smoothness `nu` (default 0.5, at most 3; it is never estimated) and,
 #'   to hold it fixed, `rho`. With `nu = 0.5` the correlation is `exp(-rho * distance)`.
 #' * `n_neighbors`, for `"GP_Matern"`: how many clusters each one is conditioned on in the sparse (Vecchia)
-#'   approximation, at most 100. The default is 10, or 30 with up to 200 clusters.
+#'   approximation, at most 100. The default is 10, or 30 with up to 200 clusters; `spatial = "gp"` in
+#'   [spatial_de()] always takes 10.
 #'
 #' @section Settings for the Bayesian models:
 #' The priors are penalized-complexity priors, each set by a bound and a probability.

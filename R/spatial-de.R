@@ -154,7 +154,8 @@ choose_field <- function(spatial, call) {
   own <- function(study, cells) {
     list(coords = study$coords[cells, , drop = FALSE], sample = droplevels(study$sample[cells]))
   }
-  if (name != "none") list(spec = field_spec(name), places = own)
+  # In small types, more neighbors would take most of the time and move no test.
+  if (name != "none") list(spec = field_spec(name, n_neighbors = 10), places = own)
 }
 
 # What the models and the plots need to know about every cell, tested or not.

@@ -31,8 +31,8 @@ The default Gaussian process had 4\%. \code{\link[=check_calibration]{check_cali
 \item \code{split_neighbors_by_colname}: the column of samples; by default \code{"Run_Tissue_name"} if there is one. \code{NULL} pools
 all cells. If none is named and a usual slide column has values that overlap in space, the call stops.
 \item \code{shortcuts}: by default the search for the field's parameters extrapolates its last step, and a \code{"GP_Matern"}
-with over 4,000 clusters has fewer links between tiles of the tissue. That keeps the cost in proportion to the
-cells, and moves estimates by a few hundredths of a standard error. \code{FALSE} gives the full fit.
+with over 200 clusters has fewer links between tiles of the tissue. That keeps the cost in proportion to the
+cells, and typically moves estimates by under 0.1 standard errors. \code{FALSE} gives the full fit.
 }
 }
 
@@ -48,7 +48,8 @@ the metadata, they are the centers and nothing is clustered. The column after \c
 \item \code{fixed}, for \code{"GP_Matern"}: a list with the smoothness \code{nu} (default 0.5, at most 3; it is never estimated) and,
 to hold it fixed, \code{rho}. With \code{nu = 0.5} the correlation is \code{exp(-rho * distance)}.
 \item \code{n_neighbors}, for \code{"GP_Matern"}: how many clusters each one is conditioned on in the sparse (Vecchia)
-approximation, at most 100. The default is 10, or 30 with up to 200 clusters.
+approximation, at most 100. The default is 10, or 30 with up to 200 clusters; \code{spatial = "gp"} in
+\code{\link[=spatial_de]{spatial_de()}} always takes 10.
 }
 }
 

@@ -24,6 +24,7 @@ test_that("one call equals the steps taken one by one", {
   )
   by_steps <- function(formula) {
     field <- list(name = "GP_Matern", x_coord_col = "x", y_coord_col = "y", split_neighbors_by_colname = "sample")
+    field$n_neighbors <- 10
     test_contrasts(smi_de(
       tissue$counts, cells[cells$cell_type == "tumor" & cells$total_counts > 0, ],
       update(formula, ~ . + (1 | sample) + (1 | sample:niche) + offset(log(total_counts))),
