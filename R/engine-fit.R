@@ -11,6 +11,7 @@
 #   random           terms, each `list(group = n codes, values = n x q)` with q correlated effects
 #   field            from `resolve_field()`, or NULL; `keep_field = TRUE` returns its values
 #   mixture          NULL, or the cell types of spots, from `spot_mixture()`; each gene then has a fit per type
+#   moderation       NULL, or the random `terms` whose variances have `priors` on a `grid`; see `learn_unit_priors()`
 #   strata           n codes of the groups over which the response is summed
 #   tests            P x r matrices: null hypotheses `t(test) %*% b = 0` to test under separation
 #
@@ -26,7 +27,7 @@ engine_fit <- function(problem, counts, genes, threads = 1L, verbose = FALSE, ca
     random = lapply(problem$random, function(term) {
       list(group = as.integer(term$group), values = as.double(term$values))
     }),
-    field = field$geometry, mixture = problem[["mixture"]],
+    field = field$geometry, mixture = problem[["mixture"]], moderation = problem$moderation,
     strata = as.integer(problem$strata),
     tests = lapply(problem$tests, function(test) list(contrasts = as.double(test))),
     options = list(

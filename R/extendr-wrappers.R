@@ -20,6 +20,10 @@ rust_overlap <- function(arguments) .Call(wrap__rust_overlap, arguments)
 
 rust_fit <- function(arguments) .Call(wrap__rust_fit, arguments)
 
+rust_between_samples <- function(arguments) .Call(wrap__rust_between_samples, arguments)
+
+rust_pair_products <- function(arguments) .Call(wrap__rust_pair_products, arguments)
+
 rust_cluster_cells <- function(arguments) .Call(wrap__rust_cluster_cells, arguments)
 
 rust_mesh_cells <- function(arguments) .Call(wrap__rust_mesh_cells, arguments)

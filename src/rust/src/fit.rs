@@ -8,7 +8,7 @@ use smide_core::spots::fit_spots;
 
 use crate::boundary::{in_parallel, respond};
 use crate::convert::Arguments;
-use crate::{background, covariates, effects, spots};
+use crate::{background, covariates, effects, learn, spots};
 
 #[extendr]
 fn rust_fit(arguments: List) -> List {
@@ -33,6 +33,7 @@ fn rust_fit(arguments: List) -> List {
             grouped: Vec::new(),
             field: None,
             strata: a.indices("strata")?,
+            moderation: learn::read_moderation(a)?,
             tests: tests.collect::<Result<_>>()?,
         };
         let mixture = a.optional("mixture", Arguments::list)?.map(spots::read).transpose()?;
@@ -81,6 +82,9 @@ fn to_list(fits: &[GeneFit], shape: Shape, n_summaries: usize) -> Result<List> {
         ("covariance", size * size, |fit| fit.covariance.clone()),
         ("covariance_spread", size * size * shape.n_spreads, |fit| fit.covariance_spread.clone()),
         ("random_covariance", shape.n_random_covariances, |fit| fit.random_covariance.clone()),
+        ("variance_likelihoods", shape.n_variance_likelihoods, |fit| {
+            fit.variance_likelihoods.clone()
+        }),
         ("field_uncertainty", 3, |fit| fit.field_uncertainty.clone()),
         ("field", shape.n_field_values, |fit| fit.field.clone()),
         ("field_se", shape.n_field_errors, |fit| fit.field_se.clone()),

@@ -9,6 +9,7 @@ mod covariates;
 mod ctsv;
 mod effects;
 mod fit;
+mod learn;
 mod neighbors;
 mod spatial;
 mod spots;
@@ -27,6 +28,7 @@ extendr_module! {
     use covariates;
     use neighbors;
     use fit;
+    use learn;
     use spatial;
     fn rust_available_threads;
     use ctsv;

@@ -16,6 +16,8 @@ pub mod family;
 
 pub mod random;
 
+pub mod units;
+
 pub mod ctsv;
 pub mod fit;
 

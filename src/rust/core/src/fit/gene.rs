@@ -7,6 +7,7 @@ use super::inference::{influence, uncertainty};
 use super::laplace::{Criterion, Laplace};
 use super::load::Loader;
 use super::model::{Method, Model};
+use super::moderation::{Held, held_spreads, hold};
 use super::optimizer::{Optimum, Tolerance, maximize, values};
 use super::posterior::integrate;
 use super::result::GeneFit;
@@ -94,9 +95,10 @@ impl<'a> Workspace<'a> {
         let dropped = self.loader.load_covariates(fill, &mut self.pilot, fit);
 
         let separation = self.start()?;
-        let optimum = self.maximize(fit, None)?;
+        let mut optimum = self.maximize(fit, None)?;
+        let held = self.moderate(&mut optimum, fit)?;
         match self.mixed {
-            Some(_) => self.summarize_mixed(&optimum, fit)?,
+            Some(_) => self.summarize_mixed(&optimum, &held, fit)?,
             None => self.summarize_fixed(fit)?,
         }
         if let Some(separation) = separation {
@@ -247,6 +249,19 @@ impl<'a> Workspace<'a> {
         Ok(optimum)
     }
 
+    /// Moves `optimum` to the variances between units that the priors and this gene give together.
+    fn moderate(&mut self, optimum: &mut Optimum, fit: &mut GeneFit) -> Result<Vec<Held>, Failure> {
+        let (criterion, tolerance) = (self.criterion(), self.tolerance());
+        let Some(laplace) = &mut self.mixed else { return Ok(Vec::new()) };
+        let held =
+            self.model.moderation.apply(laplace, &optimum.point, self.model.order.len(), fit)?;
+        if !held.is_empty() {
+            let start = hold(&optimum.point.parameters, &held);
+            *optimum = maximize(laplace, &self.loader.gene, start, criterion, tolerance)?;
+        }
+        Ok(held)
+    }
+
     /// As in `glm.nb`, `glm` and `lm`: the expected information, and the maximized likelihood.
     pub(super) fn summarize_fixed(&mut self, fit: &mut GeneFit) -> Result<(), Failure> {
         let (laplace, gene) = (&mut self.pilot, &self.loader.gene);
@@ -275,6 +290,7 @@ impl<'a> Workspace<'a> {
     pub(super) fn summarize_mixed(
         &mut self,
         optimum: &Optimum,
+        held: &[Held],
         fit: &mut GeneFit,
     ) -> Result<(), Failure> {
         let (options, criterion, gene) = (self.model.options, self.criterion(), &self.loader.gene);
@@ -316,9 +332,13 @@ impl<'a> Workspace<'a> {
         let mut influence = || influence(laplace, gene, &fixed, &self.model.order);
         let omitted =
             last.effect.omitted_covariance(&theta[last.parameters.clone()], &mut influence);
+        let held_spreads = held_spreads(laplace, gene, &fixed, held);
         let exact = (!options.family.is_count() && !options.correlated_field).then_some(criterion);
         let uncertainty = uncertainty(laplace, gene, point, &fixed, exact)?;
         (fit.covariance, fit.covariance_spread) = (fixed.covariance, uncertainty.covariance_spread);
+        // A held parameter has left one of the last matrices at zero.
+        fit.covariance_spread
+            .splice(fit.covariance_spread.len() - held_spreads.len().., held_spreads);
         if let Some(field) = system.bayesian_term(&theta) {
             let posterior = integrate(laplace, gene, point, &fit.covariance, field)?;
             (fit.coefficients, fit.covariance) = (posterior.mean, posterior.scale);

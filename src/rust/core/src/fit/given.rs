@@ -48,7 +48,7 @@ impl Workspace<'_> {
         }
         let optimum = self.maximize(&mut fit, start)?;
         match self.mixed {
-            Some(_) => self.summarize_mixed(&optimum, &mut fit)?,
+            Some(_) => self.summarize_mixed(&optimum, &[], &mut fit)?,
             None => self.summarize_fixed(&mut fit)?,
         }
         let mut latent = optimum.point.latent.clone();

@@ -113,7 +113,7 @@ pub fn influence(
 }
 
 /// `M' (dH / dtheta_k) M`, which is minus the derivative of `cov(b)`.
-fn covariance_slope(
+pub fn covariance_slope(
     laplace: &mut Laplace,
     gene: &Gene,
     fixed: &FixedColumns,

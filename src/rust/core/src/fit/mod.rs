@@ -12,6 +12,7 @@ mod inference;
 mod laplace;
 mod load;
 mod model;
+mod moderation;
 mod optimizer;
 mod posterior;
 mod predictor;
@@ -24,6 +25,7 @@ pub(crate) use gene::Workspace;
 pub use gene::{Genes, fit_genes};
 pub(crate) use given::{Given, GivenSlots, Solution};
 pub use model::{Method, Model, Options, Problem};
+pub use moderation::Moderation;
 pub use result::{GeneFit, Shape};
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::design::{Multiplier, Slot};
 use super::given::GivenSlots;
+use super::moderation::Moderation;
 use super::result::Shape;
 use super::system::{System, Term};
 use crate::error::{Error, Result};
@@ -55,6 +56,7 @@ pub struct Problem<'a> {
     pub strata: Vec<usize>,
     /// Null hypotheses `test' b = 0`, each coefficients by contrasts, to test under separation.
     pub tests: Vec<Vec<f64>>,
+    pub moderation: Moderation,
 }
 
 /// A problem made ready. Its cells are in an order of its own.
@@ -69,6 +71,7 @@ pub struct Model {
     pub(super) response_scale: Option<Vec<f64>>,
     pub(super) strata: Vec<usize>,
     pub(super) tests: Vec<Vec<f64>>,
+    pub(super) moderation: Moderation,
     pub(super) n_strata: usize,
     /// `b` lists the shared coefficients, those of the covariates, and the log rates of the background.
     pub(super) n_shared: usize,
@@ -132,6 +135,7 @@ impl Model {
             response_scale: problem.response_scale.map(|scale| pick(scale, &order)),
             strata: pick(&problem.strata, &order),
             tests: tests.collect(),
+            moderation: problem.moderation,
             n_strata: problem.strata.iter().max().map_or(0, |last| last + 1),
             n_shared,
             n_covariates: problem.n_covariates,
@@ -174,6 +178,7 @@ impl Model {
             n_field_errors: bayesian.map_or(0, |term| term.effect.n_field_nodes()),
             n_strata: self.n_strata,
             n_background: self.n_background,
+            n_variance_likelihoods: self.moderation.n_likelihoods(),
             n_tests: self.tests.len(),
         }
     }

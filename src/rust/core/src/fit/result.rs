@@ -20,6 +20,8 @@ pub struct GeneFit {
     pub seconds: Option<f64>,
     /// The covariance matrix of each grouped term in turn.
     pub random_covariance: Vec<f64>,
+    /// See [`super::Moderation`]; empty unless its priors are being learned.
+    pub variance_likelihoods: Vec<f64>,
     /// The field's SD, range and mixing.
     pub field_parameters: Vec<f64>,
     /// Their posterior SDs, for a Bayesian field.
@@ -55,6 +57,7 @@ pub struct Shape {
     pub n_field_errors: usize,
     pub n_strata: usize,
     pub n_background: usize,
+    pub n_variance_likelihoods: usize,
     pub n_tests: usize,
 }
 

@@ -6,6 +6,7 @@ pub mod lattice;
 pub mod mesh;
 pub mod niches;
 pub mod ordering;
+pub mod pairs;
 pub mod radius;
 pub mod tree;
 

@@ -90,6 +90,7 @@ impl<'a> Layout<'a> {
             Box::new(Copies::new(Arc::clone(effect), n_sources))
         };
         let problem = Problem {
+            moderation: Default::default(),
             cells: self.problem.cells.clone(),
             design: &[],
             column_parts: vec![0; n_sources * self.blocks[0].size],
