@@ -4,8 +4,9 @@
 # place in the fit, with the status "overlap" and no estimates.
 fit_models <- function(models, tissue, genes, filtered, learned, runner, call) {
   targets <- rownames(tissue$counts)[genes]
+  partial <- is_partly_measured(tissue)[genes]
   shared <- list(learned = learned, models = lapply(models, function(one) {
-    skipped <- targets[which(filtered[, one$labels$cell_type])]
+    skipped <- targets[which(partial | filtered[, one$labels$cell_type])]
     c(one[c("model", "labels", "cells", "response_scale")], list(skipped = skipped))
   }))
   blocks <- run_blocks(tissue$counts, genes, fit_models_block, shared, runner = runner, call = call)
@@ -13,6 +14,7 @@ fit_models <- function(models, tissue, genes, filtered, learned, runner, call) {
     fit <- bind_model_fits(lapply(blocks, `[[`, index))
     fit <- subset_model_fit(fit, match(targets, fit$targets))
     fit$engine$status[is.na(fit$targets)] <- "overlap"
+    fit$engine$status[partial] <- "not_measured"
     fit$targets <- targets
     fit$model <- one$model[names(one$model) != "gene_columns"]
     fit$model$response_scale <- one$response_scale

@@ -13,6 +13,7 @@
 #' | Column | Meaning |
 #' |---|---|
 #' | `cell_type`, `target`, `term` | The type, the gene and the predictor |
+#' | `symbol` | The gene's symbol, if the object has symbols beside its row names |
 #' | `contrast`, `numerator`, `denominator` | What is compared |
 #' | `log2_fold_change`, `se`, `conf_low`, `conf_high` | The estimate, its error and 95% interval, on the log2 scale |
 #' | `df`, `p_value` | The test |
@@ -49,7 +50,9 @@ as.data.frame.smide_spatial_de <- function(x, ...) {
   table$overlap_ratio <- x$overlap$ratio[cbind(gene, match(table$cell_type, colnames(x$overlap$ratio)))]
   table$n_cells <- vapply(x$models, function(one) length(one$cells), 0L)[model]
   table$field_sd <- do.call(cbind, lapply(x$models, function(one) one$fit$engine$field_sd))[cbind(gene, model)]
-  table[union(result_columns, names(table))]
+  table <- with_panel_rows(x, table, function(panel) as.data.frame(panel, ...))
+  table$symbol <- target_symbols(x, table$target)
+  table[union(append(result_columns, intersect("symbol", names(table)), 2), names(table))]
 }
 
 result_columns <- c(
@@ -86,7 +89,7 @@ summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
   groups <- object$groups
   tested <- groups$status == "tested"
   for_tested <- function(values) values[replace(cumsum(tested), !tested, NA)]
-  count <- function(is_counted) for_tested(vapply(object$models, function(one) sum(is_counted(one$fit)), 0L))
+  count <- function(is_counted) for_tested(count_genes(object, is_counted))
   hits <- unique(table[which(table$p_adjusted < alpha), c(names(object$models[[1]]$labels), "target")])
   groups$filtered <- count(function(fit) fit$engine$status == "overlap")
   groups$tested <- count(has_estimates)

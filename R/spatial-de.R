@@ -22,6 +22,15 @@
 #' Cells with a missing predictor or no counts are not fitted, but still count as neighbors. A further term that does
 #' not vary in the cells of one model is left out of that model. [summary()] shows what was fitted.
 #'
+#' @section What is found in the data:
+#' Each choice gets a message, and stays in [summary()]. What you name in an argument stands.
+#' * Samples: columns such as `slide`, `Section` or `library_id`, and any column that separates cells which lie on top
+#'   of each other, such as the planes of a third coordinate. Stacked cells that no column separates are an error.
+#' * Subjects: a column such as `patient` or `mouse_id`. Separate pieces of tissue are found from the gaps between them.
+#' * Positions on the slide, where the default ones restart in each field of view.
+#' * Genes that a merged sample's panel lacks. They are fitted to the other samples, and have the status
+#'   `"not_measured"` where that leaves no comparison.
+#'
 #' @section Large data:
 #' Genes are fitted in blocks. A DelayedArray, such as an HDF5 assay, is read one block at a time and never whole.
 #' Results do not depend on where the counts are, on `threads` or on `BPPARAM`.
@@ -52,7 +61,7 @@
 #' @param cell_type The column with the cell types.
 #' @param cell_types The types to test. The default is all that have 50 usable cells in which the first term varies.
 #' @param sample The column with the samples. The default is the object's own (`sample_id`, or Seurat's images), or
-#'   else a usual slide column such as `slide`. `FALSE` treats all cells as one sample.
+#'   else those that are found in the data, as described below. `FALSE` treats all cells as one sample.
 #' @param coords The two columns with the coordinates. The default is the object's own, or `x` and `y`.
 #' @param radius The greatest distance between neighbors, in the unit of the coordinates. The default is 6 times the
 #'   median distance to the nearest cell.
@@ -63,9 +72,10 @@
 #' @param adjust_neighbors Whether to add the leakage covariate.
 #' @param max_overlap_ratio A gene is not tested in a type if its overlap ratio (see [overlap_ratio_metric()]) is above
 #'   this. `Inf` tests every gene.
-#' @param targets The genes to test. The default is all but negative controls and blanks.
-#' @param library_size The column with the library sizes. The default is each cell's total over all genes of `x`,
-#'   without control probes.
+#' @param targets The genes to test. Where an object has symbols beside its row names, either will do. The default is
+#'   every row but controls, antibodies and ids.
+#' @param library_size The column with the library sizes. The default is each cell's total over the genes of `x`, or
+#'   a usual column such as `total_counts` if `x` has only a part of the panel.
 #' @param assay The assay with the raw counts, if it is not the usual one.
 #' @param per_sample Whether to fit each sample on its own, for [meta_analysis()]. The overlap filter still pools the
 #'   samples, so that all test the same genes.
@@ -102,6 +112,7 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   if (missing(x) || missing(formula)) {
     abort_smide("{.fn spatial_de} needs the data {.arg x} and a {.arg formula} such as {.code ~ niche}.", "argument")
   }
+  given <- given_arguments(spatial_de, call)
   parsed <- parse_formula(formula, call)
   check_flag(adjust_neighbors, "adjust_neighbors")
   check_flag(per_sample, "per_sample")
@@ -116,7 +127,9 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   settings$spatial <- field$spec$name %||% "none"
   runner <- block_runner(threads, BPPARAM, checkpoint, verbose, call)
 
-  study <- resolve_study(x, metadata, coords, sample, assay, settings$family != "gaussian", call, subject, library_size)
+  raw <- settings$family != "gaussian"
+  study <- resolve_study(x, metadata, coords, sample, assay, raw, call, subject, library_size, labels = cell_type)
+  if (is.null(attr(parsed$fixed, "offset"))) check_library_sizes(study, "library_size", call)
   genes <- tissue_targets(study, targets, call)
   tissue <- typed_tissue(study, cell_type, radius, runner$threads, call)
   if (adjust_neighbors) check_other_types(tissue$type, call)
@@ -129,6 +142,7 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   runner <- start_run(runner, tissue$counts, genes, analysis_inputs(settings, plan, tissue, built$models), call)
   learned <- learn_from_genes(tissue, built$models, settings, runner, call)
   models <- fit_models(built$models, tissue, genes, overlap$ratio > max_overlap_ratio, learned, runner, call)
+  panels <- fit_panels(study, genes, tissue$radius, spatial_de, given)
 
   settings <- c(settings, list(
     term = models[[1]]$fit$model$first_term, cell_type = cell_type, sample_source = study$sample_source,
@@ -138,7 +152,7 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
     list(
       models = models, groups = built$groups, targets = rownames(tissue$counts)[genes], learned = learned,
       overlap = overlap[c("own", "neighbor", "ratio")], tissue = tissue, settings = settings,
-      format_version = format_version
+      panels = panels, format_version = format_version
     ),
     class = "smide_spatial_de"
   )

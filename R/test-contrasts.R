@@ -79,7 +79,12 @@ test_contrasts <- function(fit, comparison = NULL, term = NULL, by = NULL, contr
     if (min_fold_change > 1) tidy$p_value <- threshold_p_value(tidy, log(min_fold_change))
     fold_change_table(tidy, one$fit$model$family, level)
   }, models, contrasts_of_models(models, comparison, term, by, contrasts, prior_sd, call))
-  stack_models(models, tables)
+  with_panel_rows(fit, stack_models(models, tables), function(panel) {
+    test_contrasts(panel,
+      comparison = comparison, term = term %||% fit$settings$term, by = by, contrasts = contrasts,
+      min_fold_change = min_fold_change, level = level, prior_sd = prior_sd
+    )
+  })
 }
 
 resolve_comparison <- function(comparison, call) {

@@ -116,7 +116,8 @@ sample_effects <- function(fits, comparison, term, by, contrasts, call) {
     tidy <- contrasts_of_models(models[members], kind, term, by, contrasts, 1, call)
     tables[members] <- lapply(tidy, fold_change_table, models[[1]]$fit$model$family)
   }
-  stack_models(models, tables)
+  of_panel <- function(panel) sample_effects(panel, comparison, term, by, contrasts, call)
+  with_panel_rows(fits, stack_models(models, tables), of_panel)
 }
 
 check_reference_levels <- function(factors, predictors, call) {

@@ -27,6 +27,7 @@ second over the first, a larger one gives each level against the rest, and a num
 \code{as.data.frame()} returns these columns:\tabular{ll}{
    Column \tab Meaning \cr
    \code{cell_type}, \code{target}, \code{term} \tab The type, the gene and the predictor \cr
+   \code{symbol} \tab The gene's symbol, if the object has symbols beside its row names \cr
    \code{contrast}, \code{numerator}, \code{denominator} \tab What is compared \cr
    \code{log2_fold_change}, \code{se}, \code{conf_low}, \code{conf_high} \tab The estimate, its error and 95\% interval, on the log2 scale \cr
    \code{df}, \code{p_value} \tab The test \cr

@@ -43,7 +43,7 @@ it; for an object it adds columns.}
 \item{cell_types}{The types to test. The default is all that have 50 usable cells in which the first term varies.}
 
 \item{sample}{The column with the samples. The default is the object's own (\code{sample_id}, or Seurat's images), or
-else a usual slide column such as \code{slide}. \code{FALSE} treats all cells as one sample.}
+else those that are found in the data, as described below. \code{FALSE} treats all cells as one sample.}
 
 \item{coords}{The two columns with the coordinates. The default is the object's own, or \code{x} and \code{y}.}
 
@@ -61,10 +61,11 @@ or \code{"none"}, or a \link{spatial_model} list. \code{"bym2"} and \code{"clust
 \item{max_overlap_ratio}{A gene is not tested in a type if its overlap ratio (see \code{\link[=overlap_ratio_metric]{overlap_ratio_metric()}}) is above
 this. \code{Inf} tests every gene.}
 
-\item{targets}{The genes to test. The default is all but negative controls and blanks.}
+\item{targets}{The genes to test. Where an object has symbols beside its row names, either will do. The default is
+every row but controls, antibodies and ids.}
 
-\item{library_size}{The column with the library sizes. The default is each cell's total over all genes of \code{x},
-without control probes.}
+\item{library_size}{The column with the library sizes. The default is each cell's total over the genes of \code{x}, or
+a usual column such as \code{total_counts} if \code{x} has only a part of the panel.}
 
 \item{assay}{The assay with the raw counts, if it is not the usual one.}
 
@@ -115,6 +116,19 @@ asks for \code{factor()} or \code{as.numeric()}.
 
 Cells with a missing predictor or no counts are not fitted, but still count as neighbors. A further term that does
 not vary in the cells of one model is left out of that model. \code{\link[=summary]{summary()}} shows what was fitted.
+}
+
+\section{What is found in the data}{
+
+Each choice gets a message, and stays in \code{\link[=summary]{summary()}}. What you name in an argument stands.
+\itemize{
+\item Samples: columns such as \code{slide}, \code{Section} or \code{library_id}, and any column that separates cells which lie on top
+of each other, such as the planes of a third coordinate. Stacked cells that no column separates are an error.
+\item Subjects: a column such as \code{patient} or \code{mouse_id}. Separate pieces of tissue are found from the gaps between them.
+\item Positions on the slide, where the default ones restart in each field of view.
+\item Genes that a merged sample's panel lacks. They are fitted to the other samples, and have the status
+\code{"not_measured"} where that leaves no comparison.
+}
 }
 
 \section{Large data}{
