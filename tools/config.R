@@ -25,6 +25,8 @@ values <- c(
   TIDY = if (from_tarball) "rm -rf rust/vendor rust/target" else ""
 )
 
+if (.Platform$OS.type == "windows") check_rust_target(values[["WINDOWS_TARGET"]])
+
 makevars <- if (.Platform$OS.type == "windows") "src/Makevars.win" else "src/Makevars"
 lines <- readLines(paste0(makevars, ".in"))
 for (name in names(values)) {
