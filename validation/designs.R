@@ -1,6 +1,6 @@
 # Are study designs tested honestly? Null genes for three treated against three control patients, and for a niche
 # effect that differs between five samples but averages zero.
-# Rscript validation/designs.R [patients] [patients_field] [patients_unneeded_field] [meta]
+# Rscript validation/designs.R [patients] [patients_field] [patients_unneeded_field] [meta] [terms] [units]
 
 source("bench/common.R")
 library(smiDE)
@@ -32,7 +32,7 @@ fit_family <- function(counts, cells, predictors, family, ...) {
   if (family == "gaussian") counts <- counts %*% Matrix::Diagonal(x = mean(cells$total_counts) / cells$total_counts)
   colnames(counts) <- cells$cell_ID
   formula <- stats::reformulate(c(predictors, if (family != "gaussian") "offset(log(total_counts))"))
-  smi_de(counts, cells, formula, family = family, verbose = FALSE, ...)
+  suppressMessages(smi_de(counts, cells, formula, family = family, verbose = FALSE, ...))
 }
 
 rejections <- function(p_value) {
@@ -55,8 +55,8 @@ compare_patients <- function(title, n_genes, field_sd, spatial_model) {
   print_table(do.call(rbind, rows), title, digits = 2)
 }
 
-pool_samples <- function() {
-  cells <- study_cells(c(200, 300, 400, 600, 800))
+pool_samples <- function(sizes) {
+  cells <- study_cells(sizes)
   rows <- Map(function(niche_sd, seed) {
     counts <- null_counts(cells, 5000, seed, sample_sd = 0.3, sample_niche_sd = niche_sd / sqrt(2), field_sd = 0)
     fits <- lapply(split(cells, cells$sample), fit_family, counts = counts, predictors = "niche", family = "nbinom2")
@@ -64,12 +64,61 @@ pool_samples <- function() {
       cbind(`SD of the effect` = niche_sd, Method = method, rejections(meta_analysis(fits, method = method)$p_value))
     }))
   }, c(0, 0.1, 0.3, 0.6), 1:4)
-  print_table(do.call(rbind, rows), "meta_analysis() of five samples", digits = 2)
+  print_table(do.call(rbind, rows), paste("meta_analysis() of samples with", toString(sizes), "cells"), digits = 2)
+}
+
+# The default call, but for the leakage that these single-type tissues do not have.
+default_rates <- function(counts, cells, formula, terms, ...) {
+  fit <- suppressMessages(spatial_de(counts, formula, cells, adjust_neighbors = FALSE, max_overlap_ratio = Inf, ...))
+  replicates <- summary(fit)$replicates
+  do.call(rbind, lapply(terms, function(term) {
+    units <- with(replicates[replicates$term == term, ], paste(n_units, unit))
+    test <- as.data.frame(fit, "joint", term)
+    cbind(Formula = deparse1(formula), Term = term, Replicates = units, rejections(test$p_value))
+  }))
+}
+
+# Eight patients, half of them treated. Each has its own level and its own niche effect.
+order_terms <- function() {
+  cells <- study_cells(rep(c(150, 200, 250, 300), 2))
+  cells$patient <- cells$sample
+  cells$treatment <- c("control", "treated")[1 + (as.integer(factor(cells$sample)) > 4)]
+  counts <- null_counts(cells, 2000, 1, sample_sd = 0.4, sample_niche_sd = 0.3, field_sd = 0.3)
+  rows <- list(
+    default_rates(counts, cells, ~ treatment * niche, c("treatment", "niche", "treatment:niche")),
+    default_rates(counts, cells, ~ niche * treatment, c("treatment", "niche", "niche:treatment")),
+    default_rates(counts, cells, ~ niche + (1 | patient), "niche")
+  )
+  print_table(do.call(rbind, rows), "Any order of terms, in eight patients", digits = 2)
+}
+
+# Twelve sections, as slides or as the cores of one array. They come from twelve patients, or two each from six.
+find_units <- function() {
+  cells <- study_cells(rep(c(100, 150, 200), 4))
+  core <- as.integer(factor(cells$sample))
+  cells$treatment <- c("control", "treated")[1 + (core > 6)]
+  by_core <- null_counts(cells, 2000, 1, sample_sd = 0.4, field_sd = 0.3)
+  step <- 1.6 * diff(range(cells$x))
+  array <- transform(cells, x = x + step * ((core - 1) %% 4), y = y + step * ((core - 1) %/% 4), sample = NULL)
+  patient <- paste0("P", (core + 1) %/% 2)
+  by_patient <- null_counts(
+    transform(array, sample = patient), 2000, 2,
+    sample_sd = 0.4, sample_niche_sd = 0.3, field_sd = 0
+  )
+  both <- c("treatment", "niche")
+  rows <- list(
+    cbind(Study = "Array, no column", default_rates(by_core, array, ~treatment, "treatment")),
+    cbind(Study = "Array, two cores each", default_rates(by_patient, cbind(array, patient), ~ treatment + niche, both)),
+    cbind(Study = "Two slides each", default_rates(by_patient, cbind(cells, patient), ~ treatment + niche, both))
+  )
+  print_table(do.call(rbind, rows), "Cores, sections and patients", digits = 2)
 }
 
 run_jobs(list(
   patients = function() compare_patients("Three against three patients, no field", 10000, 0, NULL),
   patients_field = function() compare_patients("With a field of SD 0.6, and the GP", 4000, 0.6, process),
   patients_unneeded_field = function() compare_patients("With no field, but the GP", 2000, 0, process),
-  meta = pool_samples
+  meta = function() lapply(list(c(200, 300, 400, 600, 800), c(3000, 3000, 80, 80, 80)), pool_samples),
+  terms = order_terms,
+  units = find_units
 ))
