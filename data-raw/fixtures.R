@@ -1,27 +1,34 @@
-# Saves a small object of each stored kind, with the tables that it gave, for tests/testthat/test-saved-objects.R.
-# If that test fails, the layout has changed: raise `format_version`, and only then run this again.
+# Saves a small fit of each kind in the installed version's format, with the tables that it gave, for
+# tests/testthat/test-saved-objects.R. Run it once for each format that is released. No fixture is ever made again.
 # Rscript data-raw/fixtures.R
 
 library(smiDE)
 
-folder <- "tests/testthat/fixtures"
-checkpoint <- file.path(folder, "checkpoint")
-unlink(checkpoint, recursive = TRUE)
-
-tissue <- simulate_tissue(n_cells = 240, n_genes = 6, cell_types = c("tumor", "T_cell"), n_samples = 3)
+tissue <- simulate_tissue(n_cells = 240, n_genes = 4, cell_types = c("tumor", "T_cell"), n_samples = 2)
 cells <- tissue$cells[c("cell_ID", "x", "y", "sample", "cell_type", "niche", "total_counts")]
-pre <- pre_de(
-  metadata = cells, cell_type_metadata_colname = "cell_type", sdimx_colname = "x", sdimy_colname = "y",
-  split_neighbors_by_colname = "sample", mm_radius = 0.015, verbose = FALSE
-)
-by_steps <- smi_de(tissue$counts, cells[cells$cell_type == "tumor", ],
-  ~ niche + RankNorm(otherct_expr) + offset(log(total_counts)),
-  pre_de_obj = pre, verbose = FALSE,
-  spatial_model = list(name = "GP_Matern", x_coord_col = "x", y_coord_col = "y", split_neighbors_by_colname = "sample")
-)
-one_call <- spatial_de(tissue$counts, ~niche, cells, sample = "sample", checkpoint = checkpoint)
+one_call <- function(...) spatial_de(tissue$counts, ~niche, cells, cell_types = "tumor", max_overlap_ratio = Inf, ...)
+by_steps <- function(name) {
+  smi_de(tissue$counts, cells[cells$cell_type == "tumor", ], ~ niche + offset(log(total_counts)),
+    targets = "gene_1", verbose = FALSE,
+    spatial_model = list(name = name, x_coord_col = "x", y_coord_col = "y", split_neighbors_by_colname = "sample")
+  )
+}
+spots <- simulate_spots(n_genes = 4, n_spots = 80, n_types = 2)
 
-saveRDS(compress = "xz", file = file.path(folder, "saved.rds"), list(
-  counts = tissue$counts, cells = cells, pre_de = pre, smi_de = by_steps, spatial_de = one_call,
-  tables = list(smi_de = test_contrasts(by_steps), spatial_de = as.data.frame(one_call))
-))
+fits <- list(
+  spatial_de = list(
+    bym2 = one_call(spatial = "bym2"), per_sample = one_call(spatial = "clusters", per_sample = TRUE),
+    gaussian = one_call(spatial = "none", family = "gaussian")
+  ),
+  smi_de = lapply(c(spde = "GP_INLA", clusters = "Independent_clusters"), by_steps),
+  ctsv = list(default = ctsv(spots$counts, spots$proportions, spots$cells))
+)
+tables <- list(
+  spatial_de = lapply(fits$spatial_de, as.data.frame),
+  smi_de = lapply(fits$smi_de, results, c("pairwise", "model_summary", "spatial_random_effect")),
+  ctsv = lapply(fits$ctsv, as.data.frame)
+)
+
+path <- sprintf("tests/testthat/fixtures/fits-%d.rds", fits$spatial_de$bym2$format_version)
+stopifnot(!file.exists(path))
+saveRDS(list(fits = fits, tables = tables), path, compress = "xz")

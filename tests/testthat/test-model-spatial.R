@@ -179,7 +179,9 @@ test_that("every model fits holes, islands, lines and repeated positions", {
     for (name in spatial_model_names) {
       fit <- fit_field(counts, shape, name)
       expect_identical(fit$engine$status, rep("ok", 3))
-      expect_true(all(abs(niche_effect(fit)$effect) < 5 * niche_effect(fit)$se))
+      expect_lt(max(abs(niche_effect(fit)$effect) / niche_effect(fit)$se), 5)
+      # The counts alone give an error near 0.08. The field's whole SD is 0.77, and a mean of it varies less.
+      expect_true(all(niche_effect(fit)$se > 0.05 & niche_effect(fit)$se < 0.4))
     }
   }
 })

@@ -87,3 +87,18 @@ test_that("ctsv() resumes too", {
   expect_identical(run(checkpoint = folder), run())
   expect_error(run(checkpoint = folder, adjust_mixing = FALSE), class = "smide_error_checkpoint")
 })
+
+test_that("the way that numbers are printed changes neither a checkpoint nor a label", {
+  folder <- withr::local_tempdir()
+  run <- function() quick_table(formula = ~ I(x > 0.12345) + y, checkpoint = folder)
+  usual <- run()
+  age(blocks_in(folder))
+  expect_identical(withr::with_options(list(scipen = -5, digits = 3, OutDec = ","), run()), usual)
+  expect_true(all(is_old(blocks_in(folder))))
+})
+
+test_that("what is learned from all genes is a stage of its own, which is done once", {
+  runner <- start_run(block_runner(1, checkpoint = withr::local_tempdir()), tissue$counts, 1:3, list())
+  expect_identical(run_stage(runner, "learned", function() list(a = 1)), list(a = 1))
+  expect_identical(run_stage(runner, "learned", function() stop("It was done again")), list(a = 1))
+})

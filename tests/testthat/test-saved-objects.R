@@ -1,4 +1,4 @@
-# The fixtures come from data-raw/fixtures.R.
+# Released versions saved the fixtures, as data-raw/fixtures.R does.
 
 test_that("fits are plain data", {
   is_plain <- function(x) {
@@ -34,6 +34,38 @@ test_that("saved fits and neighbors work in a new process", {
   expect_true(nrow(found$field) > 0 && !anyNA(found$field$re))
   expect_false(anyNA(found$cells$residual))
   expect_equal(found$neighbors[[1]], found$neighbors[[2]])
+})
+
+test_that("fits of every kind in each released format give their tables, and work wherever a fit is read", {
+  paths <- Sys.glob(test_path("fixtures", "fits-*.rds"))
+  expect_gt(length(paths), 0)
+  for (saved in lapply(paths, readRDS)) {
+    for (door in c("spatial_de", "ctsv")) {
+      Map(function(fit, table) {
+        expect_equal(as.data.frame(fit)[names(table)], table)
+        expect_output(print(summary(fit)))
+      }, saved$fits[[door]], saved$tables[[door]])
+    }
+    Map(function(fit, tables) {
+      expect_equal(results(fit, names(tables)), tables)
+      expect_output(print(c(fit)), "Field: +(GP_INLA|Independent_clusters)")
+    }, saved$fits$smi_de, saved$tables$smi_de)
+    fits <- saved$fits$spatial_de
+    expect_output(print(fits$bym2), "these samples only")
+    expect_match(summary(fits$bym2)$cautions, "BYM2")
+    expect_identical(unique(meta_analysis(fits$per_sample)$n_samples), 2L)
+    expect_false(anyNA(check_calibration(fits$bym2, n_genes = 20, threads = 1)$summary$false_positive_rate))
+  }
+})
+
+test_that("a saved fit with neighbor covariates is fitted again to its own numbers, and can be plotted", {
+  fit <- readRDS(test_path("fixtures", "saved.rds"))$spatial_de
+  one <- fit$models[[2]]
+  fitted <- has_estimates(one$fit)
+  again <- refit_genes(fit, one, fit$targets[fitted])
+  expect_lt(max(abs(again$engine$coefficients - one$fit$engine$coefficients[, fitted])[1:2, ]), 0.05)
+  expect_s3_class(plot_gene(fit, fit$targets[fitted][1], "tumor"), "ggplot")
+  expect_true(file.exists(report(fit, withr::local_tempfile(fileext = ".html"))))
 })
 
 test_that("objects in another format are refused", {

@@ -145,7 +145,8 @@ test_that("wrong input is refused with its cause", {
 
 test_that("small degenerate tissues give a classed error, or rows whose missing tests have a reason", {
   withr::local_seed(7)
-  for (case in property_seeds(25)) {
+  n_tested <- 0
+  for (case in property_seeds(40)) {
     n <- sample(c(4, 12, 60, 150), 1)
     draw <- function(values) sample(values[seq_len(sample(length(values), 1, prob = seq_along(values)))], n, TRUE)
     cells <- data.frame(
@@ -157,6 +158,7 @@ test_that("small degenerate tissues give a classed error, or rows whose missing 
       suppressWarnings(classes = "smide_warning", de_table(
         list(counts = counts, cells = cells), sample(c(~niche, ~age, ~ niche * age, ~ niche + (1 | y)), 1)[[1]],
         cell_types = "a", max_overlap_ratio = sample(c(1, Inf), 1), per_sample = runif(1) < 0.2,
+        adjust_neighbors = "b" %in% cells$cell_type,
         family = sample(c("nbinom2", "poisson", "gaussian"), 1),
         spatial = sample(c("gp", "spde", "bym2", "clusters", "none"), 1)
       )),
@@ -165,6 +167,8 @@ test_that("small degenerate tissues give a classed error, or rows whose missing 
     if (is.data.frame(table)) {
       expect_false(anyNA(table$p_value[table$status %in% c("ok", "separation")]))
       expect_false(any(table$status == "internal_error"))
+      n_tested <- n_tested + !all(is.na(table$p_value))
     }
   }
+  expect_gte(n_tested, 8)
 })
