@@ -28,15 +28,17 @@ trimmed_coefficients <- function(engine, counts, columns, genes, fit_genes) {
 outlying_counts <- function(counts) {
   n_few <- few_cells(ncol(counts))
   row <- counts@i + 1L
-  # Only a gene with a count above 3 can have one.
-  entries <- which((tabulate(row[counts@x > 3], nrow(counts)) > 0)[row])
+  # With counts in only a few cells there is nothing for them to lie above. Otherwise m is at least 1, so only a gene
+  # with a count above 6 can have one, and its ones need no sorting.
+  may_have <- tabulate(row, nrow(counts)) > n_few & tabulate(row[counts@x > 6], nrow(counts)) > 0
+  entries <- which(counts@x > 1)
+  entries <- entries[may_have[row[entries]]]
   entries <- entries[order(row[entries], -counts@x[entries], method = "radix")]
   place <- sequence(tabulate(row[entries], nrow(counts)))
-  usual <- numeric(nrow(counts))
+  usual <- rep(1, nrow(counts))
   usual[row[entries[place == n_few + 1]]] <- counts@x[entries[place == n_few + 1]]
   entries <- entries[place <= n_few]
-  # With counts in only a few cells there is nothing for them to lie above.
-  entries <- entries[usual[row[entries]] > 0 & counts@x[entries] > 3 * usual[row[entries]] + 3]
+  entries <- entries[counts@x[entries] > 3 * usual[row[entries]] + 3]
   found <- data.frame(
     row = row[entries], column = findInterval(entries - 1L, counts@p), excess = counts@x[entries] - usual[row[entries]]
   )
