@@ -23,12 +23,27 @@ fit_panels <- function(study, genes, radius, analyze, arguments) {
     own <- c(panel_arguments(study, genes), list(radius = radius))
     if (!is.null(arguments[["checkpoint"]])) own$checkpoint <- file.path(arguments$checkpoint, paste0("panel-", index))
     arguments[names(own)] <- own
-    rlang::try_fetch(
-      suppressMessages(rlang::exec(analyze, !!!arguments), "smide_message"),
-      smide_error_design = function(error) NULL
-    )
+    fit_panel(analyze, arguments)
   }, sets, seq_along(sets))
-  Filter(Negate(is.null), fits)
+  Reduce(c, fits, list())
+}
+
+# A list of fits, which is empty if these sections allow no comparison. The arguments passed on the whole study, so a
+# fault in them means that the sections lack something. A named type that they lack must not cost the others.
+fit_panel <- function(analyze, arguments) {
+  each_type <- function(error) {
+    types <- if (length(arguments[["cell_types"]]) > 1) unique(arguments$cell_types)
+    fits <- lapply(seq_along(types), function(index) {
+      arguments$cell_types <- types[index]
+      if (!is.null(arguments[["checkpoint"]])) arguments$checkpoint <- paste0(arguments$checkpoint, "-", index)
+      fit_panel(analyze, arguments)
+    })
+    Reduce(c, fits, list())
+  }
+  rlang::try_fetch(
+    list(suppressMessages(rlang::exec(analyze, !!!arguments), "smide_message")),
+    smide_error_design = each_type, smide_error_argument = each_type, smide_error_cell_types = each_type
+  )
 }
 
 # The arguments that say what the data are, for the sections that measured all the `genes`. Nothing is left to be found

@@ -18,11 +18,16 @@ unit_columns <- function(table, kind) {
   before <- c(unlist(unit_words), "tma", "brain", "orig", "original", "unique", "study", "bio", "biological", "id")
   after <- c(
     "ids?", "names?", "identifier", "ident", "no", "nr", "num", "number", "numeric", "index", "idx", "key", "label",
-    "code", "barcode", "tag", "u?uid", "alias", "pseudonym", "anon", "str", "factor", "new", "orig", "[xy]", "[0-9]"
+    "code", "barcode", "tag", "u?uid", "hash", "ref", "alias", "pseudonym", "anon", "str", "factor", "new", "[0-9]"
   )
-  patterns <- sprintf("^(%s)*%s(%s)*$", paste(before, collapse = "|"), unit_words[[kind]], paste(after, collapse = "|"))
-  plain <- plain_names(names(table))
-  columns <- unique(unlist(lapply(patterns, function(pattern) sort_labels(names(table)[grepl(pattern, plain)]))))
+  # `merge()` adds ".x" and ".y" to the names that two tables share.
+  names <- sub("\\.[xy]$", "", as_utf8(names(table)))
+  named_by <- function(word) {
+    whole <- sprintf("^(%s)*%s(%s)*$", paste(before, collapse = "|"), word, paste(after, collapse = "|"))
+    any_id <- sprintf("[^a-z]%s[^a-z]?ids?$", word)
+    sort_labels(names(table)[grepl(whole, plain_names(names)) | grepl(any_id, tolower(names))])
+  }
+  columns <- unique(unlist(lapply(unit_words[[kind]], named_by)))
   Filter(function(column) could_be_units(table[[column]], column), as.character(columns))
 }
 

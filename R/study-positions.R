@@ -100,8 +100,11 @@ depth_planes <- function(survey, depth) {
 }
 
 # In a thin section, neighbors differ in depth by less than their distance. A column that spreads much further than
-# the tissue is wide is no coordinate in the same unit.
+# the tissue is wide is no coordinate in the same unit, and neither are the numbers of the focal planes of one layer.
 check_thin <- function(survey, depth, column, call) {
+  if (data.table::uniqueN(depth) <= 30 && !lacks_order(survey)) {
+    return(invisible())
+  }
   step <- stats::median(abs(depth[survey$probes] - depth[survey$others[, 1]]), na.rm = TRUE)
   width <- max(diff(range(survey$coords[, 1])), diff(range(survey$coords[, 2])))
   if (isTRUE(step > 1.5 * stats::median(survey$distance[, 6], na.rm = TRUE) && step < width / 2)) {

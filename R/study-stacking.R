@@ -49,8 +49,19 @@ is_near_other <- function(survey, values) {
   Reduce(`|`, lapply(c(2, 4:6), meets_other, survey = survey, values = values))
 }
 
-# Whether the groups are mixed through each other, as stacked sections are, and cell types too.
-groups_mix <- function(survey, values) mean(meets_other(survey, values)) > 0.25
+# For each probe, the share of the probes of its section that have its value.
+group_shares <- function(survey, values) {
+  section <- as.integer(survey$section[survey$probes])
+  group <- combination_codes(list(section, values[survey$probes]))
+  tabulate(group)[group] / tabulate(section)[section]
+}
+
+# Whether the groups are mixed through each other nearly as by chance, as stacked sections are, and cell types too.
+# Small tiles meet each other often, but much less often than that.
+groups_mix <- function(survey, values) {
+  by_chance <- 1 - mean(group_shares(survey, values))
+  mean(meets_other(survey, values)) > max(0.1, 0.7 * by_chance)
+}
 
 # Whether there are gaps between the groups. Neighboring regions of one tissue meet along their borders.
 groups_apart <- function(survey, values) mean(is_near_other(survey, values)) < 0.005
@@ -75,8 +86,7 @@ order_regained <- function(survey, values) {
 # a cell's own type more often than others are, and of its own section less often. Returns NULL if it fails, and else
 # each probe's group, or NA where no other group is near, so that sections which overlap in part are judged there.
 suspect_groups <- function(survey, values) {
-  section <- as.integer(survey$section[survey$probes])
-  group <- combination_codes(list(section, values[survey$probes]))
+  group <- combination_codes(list(survey$section[survey$probes], values[survey$probes]))
   if (max(group) > length(group) / 10) {
     return(NULL)
   }
@@ -85,8 +95,7 @@ suspect_groups <- function(survey, values) {
     return(NULL)
   }
   closest <- is_mixed & survey$closeness <= stats::quantile(survey$closeness[is_mixed], 0.2) * (1 + 1e-6)
-  chance <- mean((tabulate(group)[group] / tabulate(section)[section])[closest])
-  usual <- max(chance, mean(!meets_other(survey, values, 3)[is_mixed]))
+  usual <- max(mean(group_shares(survey, values)[closest]), mean(!meets_other(survey, values, 3)[is_mixed]))
   is_own <- !meets_other(survey, values)
   if (min(mean(is_own[closest]), mean(is_own[is_mixed])) <= 0.8 * usual) replace(group, !is_mixed, NA)
 }

@@ -28,7 +28,8 @@ count_genes <- function(fit, is_counted) {
 
 # The row names of the genes of `fit` that the user names, by row name or by symbol.
 fit_targets <- function(fit, wanted, arg, call) {
-  fit$targets[named_rows(wanted, fit$targets, target_symbols(fit, fit$targets), arg, "a gene of the fit", call, "argument")]
+  symbols <- target_symbols(fit, fit$targets)
+  fit$targets[named_rows(wanted, fit$targets, symbols, arg, "a gene of the fit", call, "argument")]
 }
 
 # NULL if the genes have only their row names.

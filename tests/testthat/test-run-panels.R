@@ -49,3 +49,11 @@ test_that("targets are named by symbol, and results show both names", {
   expect_identical(table$symbol, genes[c(2, 9, 2, 9)])
   expect_identical(fit_targets(fit, genes[9], "target", NULL), ids[9])
 })
+
+test_that("a named type that the measuring samples lack does not cost the other types their genes", {
+  types <- sort(unique(merged$cells$cell_type))
+  cells <- merged$cells
+  cells$cell_type[lacks & cells$cell_type == types[2]] <- "only_here"
+  table <- as.data.frame(analyze(merged$counts, cells, cell_types = c(types[1], "only_here"), targets = genes[1]))
+  expect_identical(table$status == "not_measured", table$cell_type == "only_here")
+})

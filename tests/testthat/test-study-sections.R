@@ -25,7 +25,7 @@ test_that("usual names are found in any case, with any separator or suffix", {
       expect_same_groups(sections_of(with_column(cells, name, four$k)), four$k)
     }
   }
-  for (name in c("sample_type", "patient_age", "distance_to_core", "in_tissue", "library")) {
+  for (name in c("sample_type", "patient_age", "distance_to_core", "in_tissue", "library", "slide_x")) {
     expect_identical(nlevels(sections_of(with_column(apart, name, four$k))), 1L)
   }
 })
@@ -64,6 +64,7 @@ test_that("types, niches and arbitrary labels are no sections, however the cells
     labels <- data.frame(a = one$cell_type, b = one$niche, c = rep(1:3, 400), d = cells$x > stats::median(cells$x))
     expect_silent(read_cells(cbind(cells, labels, tissue = paste0("t", labels$d), fov = labels$d + 1)))
   }
+  expect_silent(read_cells(transform(at_random, fov = floor(12 * x) + 12 * floor(12 * y))))
   specks <- transform(one[withr::with_seed(1, sample.int(1200, 200)), ], x = x + 0.0005, niche = "debris")
   expect_silent(read_cells(rbind(transform(one, niche = "cell"), specks)))
 })
@@ -95,6 +96,7 @@ test_that("subjects are named, found, declined or refused", {
   expect_null(study_of(cells)$subject)
   expect_same_groups(study_of(cells, subject = "who")$subject, cells$who)
   expect_identical(study_of(transform(cells, sample_id = who))$subject_source, "sample_id")
+  expect_identical(study_of(transform(cells, trial_donor_id.x = who))$subject_source, "trial_donor_id.x")
   cells$PatientID <- cells$who
   expect_identical(study_of(transform(cells, case_id = slide))$subject_source, "PatientID")
   expect_null(study_of(cells, subject = FALSE)$subject)
