@@ -133,7 +133,8 @@ expression_assay <- function(x, assays, source, labels) {
 # last row is "max". Seurat turns `_` in the rows' names into `-`.
 describes_cells <- function(name, rows, table) {
   are_labels <- function(values) {
-    is.atomic(values) && !is.double(values) && mean(rows %in% gsub("_", "-", as_utf8(as.character(unique(values))))) > 0.8
+    is.atomic(values) && !is.double(values) &&
+      mean(rows %in% gsub("_", "-", as_utf8(as.character(unique(values))))) > 0.8
   }
   grepl("^(niche|predictions?|prediction\\.score.*)$", name) || "max" %in% rows ||
     (length(rows) <= max_cell_types && any(vapply(table, are_labels, TRUE)))

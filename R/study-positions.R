@@ -60,7 +60,6 @@ coordinate_columns <- function(table, call) {
 slide_positions <- function(survey, table, reductions) {
   pairs <- Filter(Negate(is.null), lapply(slide_position_columns, find_columns, table = table))
   options <- c(lapply(pairs, function(pair) as.matrix(table[pair])), unname(reductions))
-  sources <- c(pairs, names(reductions))
   for (index in seq_along(options)) {
     coords <- unname(options[[index]][, 1:2, drop = FALSE])
     if (!is.numeric(coords) || !isTRUE(all(abs(coords) < 1e100))) next
@@ -70,7 +69,8 @@ slide_positions <- function(survey, table, reductions) {
     is_far <- distance_between(coords, survey$probes, survey$others[, 1]) > 3 * reach
     if (mean(is_far %in% TRUE) > 0.1) {
       inform_smide(
-        "Taking the coordinates from {.val {sources[[index]]}}, since the default ones restart in each field of view.",
+        "Taking the coordinates from {.val {c(pairs, names(reductions))[[index]]}}, since the default ones restart in
+         each field of view.",
         "coordinates"
       )
       return(coords)

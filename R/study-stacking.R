@@ -141,8 +141,8 @@ rows_are_stacked <- function(survey) {
 }
 
 # The runs of rows that are most likely to be stacked sections, as a code per cell. A run gains its share of all
-# pairs of cells and loses three times its share of the closest pairs; the best runs are found by dynamic programming over
-# at most 400 bins of rows.
+# pairs of cells and loses three times its share of the closest pairs; the best runs are found by dynamic programming
+# over at most 400 bins of rows.
 row_blocks <- function(survey) {
   n_cells <- nrow(survey$coords)
   n_bins <- min(400, n_cells)

@@ -43,13 +43,16 @@ unmeasured_genes <- function(sums, is_gene, section) {
   is_usual <- tabulate(pattern[rowSums(is_missing) > 0], max(pattern))[pattern] >= 3
   is_missing[, differs] <- is_missing[, differs] | (is_zero[, differs] & is_usual & is_gene & is.finite(lowest))
   dimnames(is_missing) <- list(rownames(sums), levels(section))
-  lacking <- rownames(sums)[rowSums(is_missing) > 0]
+  inform_unmeasured(rownames(sums)[rowSums(is_missing) > 0], levels(section)[differs])
+  is_missing
+}
+
+inform_unmeasured <- function(genes, sections) {
   inform_smide(
-    "The panels differ: {length(lacking)} genes, such as {.val {lacking[1]}}, have no counts in some of the samples
-     {.val {levels(section)[differs]}}, and count as not measured there.",
+    "The panels differ in {.val {sections}}: {length(genes)} genes, such as {.val {genes[1]}}, count as not measured in
+     such a sample where they have no counts.",
     "panels"
   )
-  is_missing
 }
 
 # Totals over fewer genes than this move with each of them.
@@ -147,7 +150,8 @@ check_library_sizes <- function(study, arg = "library_size", call = caller_env()
     "The library sizes are totals over only {n_genes} gene{?s}, so a change in one shows in all the others.",
     i = "Pass all genes and choose some with {.arg targets}, or name the whole panel's totals in {.arg {arg}}."
   )
-  detected <- grep("^(nfeature(rna|spatial|xenium|nanostring)?|ngenes?(bycounts)?|detected)$", plain_names(names(study$table)))
+  usual <- "^(nfeature(rna|spatial|xenium|nanostring)?|ngenes?(bycounts)?|detected)$"
+  detected <- grep(usual, plain_names(names(study$table)))
   exceeds_rows <- function(values) is.numeric(values) && any(values > nrow(study$counts), na.rm = TRUE)
   is_subset <- any(vapply(study$table[detected], exceeds_rows, TRUE))
   if (is_subset && n_genes < min_total_genes) {

@@ -72,7 +72,11 @@ read_counts <- function(x, metadata, assay, raw, labels, call) {
   }
   if (is_container(x)) {
     source <- container_cells(x, metadata, call)
-    found <- if (is_seurat(x)) seurat_assay(x, assay, raw, call, source, labels) else experiment_assay(x, assay, raw, call)
+    found <- if (is_seurat(x)) {
+      seurat_assay(x, assay, raw, call, source, labels)
+    } else {
+      experiment_assay(x, assay, raw, call)
+    }
     counts <- open_counts(found$values, call)
   } else {
     found <- NULL

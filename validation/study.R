@@ -1,4 +1,4 @@
-# False positives of the default call when the data do not say plainly what they are. About three minutes of CPU.
+# False positives of the default call when the data do not say plainly what they are. About a minute of CPU.
 # Rscript validation/study.R [nulls] [cost]
 
 source("bench/common.R")
@@ -36,7 +36,7 @@ null_study <- function(case, tissue, formula, columns = list(), names = list(NUL
     sprintf("%.3f", mean(as.data.frame(fit)$p_value < 0.05, na.rm = TRUE))
   })
   alike <- sum(vapply(outcomes, identical, TRUE, outcomes[[1]]))
-  data.frame(Case = case, Rejected = rejected, `Variants alike` = paste(alike, "of", length(outcomes)), check.names = FALSE)
+  data.frame(Case = case, Rejected = rejected, Alike = paste(alike, "of", length(outcomes)))
 }
 
 unit_nulls <- function() {
@@ -45,18 +45,19 @@ unit_nulls <- function() {
   eight$cells$group <- ifelse(k %in% c(2, 4, 5, 7), "b", "a")
   step <- 1.6 * max(eight$cells$x)
   array <- eight
-  array$cells <- transform(eight$cells, x = x + step * (k %% 4), y = y + step * (k > 4))
+  array$cells[c("x", "y")] <- eight$cells[c("x", "y")] + step * cbind(k %% 4, k > 4)
 
   # Two slides of one patient have the same genes' levels.
   twice <- null_tissue(8, 2, sample_sd = 0.5, field_sd = 0.3)
   lower <- twice$cells$y < stats::median(twice$cells$y)
-  twice$cells <- transform(twice$cells, y = y - ifelse(lower, 0, stats::median(y)), group = twice$k %in% c(2, 4, 5, 7))
+  twice$cells$y <- twice$cells$y - ifelse(lower, 0, stats::median(twice$cells$y))
+  twice$cells$group <- twice$k %in% c(2, 4, 5, 7)
   cores <- twice
-  cores$cells <- transform(twice$cells, x = x + step * twice$k, y = y + step * lower)
+  cores$cells[c("x", "y")] <- twice$cells[c("x", "y")] + step * cbind(twice$k, lower)
 
   planes <- null_tissue(4, 3, sample_sd = 0.5, field_sd = 0.5)
   cortex <- read_shared("starmap_cortex")$cells
-  cortex <- transform(cortex, niche = ifelse(region %in% c("1", "3"), "a", "b"), cell_type = "tumor")
+  cortex <- transform(cortex, niche = ifelse(cortex$region %in% c("1", "3"), "a", "b"), cell_type = "tumor")
   cortex$cell_type[c(TRUE, FALSE, FALSE)] <- "other"
   real <- simulate_tissue(n_genes = n_genes, cells = cortex, de_fraction = 0, marker_fraction = 0, sample_sd = 0.5)
   real$cells <- real$cells[c("cell_ID", "x", "y", "niche", "cell_type")]
@@ -117,8 +118,8 @@ cost_of_checks <- function() {
   rows <- lapply(c(1, 8), function(n_samples) {
     cells <- withr::with_seed(1, smiDE:::place_cells(1e6, n_samples))
     names(cells)[3] <- "v7"
-    columns <- withr::with_seed(1, c(replicate(15, sample(letters, 1e6, TRUE), FALSE), replicate(15, stats::runif(1e6), FALSE)))
-    cells[paste0("column", 1:30)] <- columns
+    draw <- function(index) if (index <= 15) sample(letters, 1e6, TRUE) else stats::runif(1e6)
+    cells[paste0("column", 1:30)] <- withr::with_seed(1, lapply(1:30, draw))
     cells$cell_ID <- paste0("c", seq_len(1e6))
     counts <- Matrix::sparseMatrix(rep(1:100, 1e4), seq_len(1e6), x = 1, dimnames = list(1:100, cells$cell_ID))
     data.frame(Sections = n_samples, `CPU seconds` = cpu_seconds(resolve(counts, cells)), check.names = FALSE)

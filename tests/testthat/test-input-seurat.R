@@ -55,7 +55,8 @@ test_that("VisiumV2 spots have the image's column as x, whichever version of Seu
   cells <- small_tissue()$cells
   if (utils::packageVersion("Seurat") < "5.1.0") {
     where <- new.env()
-    methods::setClass("VisiumV2", contains = methods::getClass("FOV", where = asNamespace("SeuratObject")), where = where)
+    parent <- methods::getClass("FOV", where = asNamespace("SeuratObject"))
+    methods::setClass("VisiumV2", contains = parent, where = where)
     withr::defer(methods::removeClass("VisiumV2", where))
   }
   as_visium <- function(cells, orientation) {

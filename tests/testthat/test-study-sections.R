@@ -153,5 +153,6 @@ test_that("planes are sections, a thin section's depth is ignored, and a volume 
 test_that("the nearest others agree with a table of all distances", {
   coords <- as.matrix(at_random[1:60, ])
   distance <- as.matrix(stats::dist(coords)) + 9 * outer(1:60 %% 2, 1:60 %% 2, "!=") + diag(9, 60)
-  expect_identical(nearest_others(coords, 1:60 %% 2 + 1, c(9, 2), 4), unname(t(apply(distance, 1, order))[c(9, 2), 1:4]))
+  nearest <- unname(t(apply(distance, 1, order)))
+  expect_identical(nearest_others(coords, 1:60 %% 2 + 1, c(9, 2), 4), nearest[c(9, 2), 1:4])
 })
