@@ -34,8 +34,12 @@ count_neighbors <- function(x, types = NULL, radius = NULL, cell_type = "cell_ty
   cells <- read_cells(x, coords = coords, sample = sample)
   shares <- spot_content(proportions, cells, x)
   amounts <- chosen_amounts(cells, types %||% rep(TRUE, cells$n_rows), cell_type, shares, "types")
-  counts <- search_counts(default_search(cells, radius, threads, !is.null(shares)), amounts, threads)
-  in_input_order(if (is.null(shares)) as.integer(counts) else counts, cells)
+  search <- default_search(cells, radius, threads, !is.null(shares))
+  counts <- search_counts(search, amounts, threads)
+  counted <- if (is.null(shares)) picked_phrase(types, "the number of other cells") else share_phrase(types)
+  with_recipe(
+    in_input_order(if (is.null(shares)) as.integer(counts) else counts, cells), paste(counted, radius_phrase(search))
+  )
 }
 
 #' Distance to the nearest cell of some types
@@ -84,7 +88,14 @@ distance_to <- function(x, to, cell_type = "cell_type", sample = NULL, coords = 
       "no_target"
     )
   }
-  in_input_order(distance, cells)
+  nearest <- if (is.null(proportions) || is.logical(to)) {
+    picked_phrase(to, "cell")
+  } else {
+    sprintf("spot with at least %g%% of %s", 100 * min_share, paste(to, collapse = " and "))
+  }
+  with_recipe(in_input_order(distance, cells), paste0(
+    "the distance to the nearest ", if (!include_self) "other ", nearest, ", in the unit of the coordinates"
+  ))
 }
 
 #' Find niches from the cell types around each cell
@@ -127,7 +138,10 @@ find_niches <- function(x, k = 5, radius = NULL, cell_type = "cell_type", sample
   }
   rownames(found$composition) <- names
   composition <- found$composition[, colnames(shares) %||% levels(type), drop = FALSE]
-  structure(in_input_order(found$niche, cells), levels = names, class = "factor", composition = composition)
+  with_recipe(
+    structure(in_input_order(found$niche, cells), levels = names, class = "factor", composition = composition),
+    sprintf("one of %d k-means clusters of the shares of the cell types %s", length(names), radius_phrase(search))
+  )
 }
 
 # In spacings, this takes in the 6 adjacent spots of a hexagonal grid and the 8 of a square one.

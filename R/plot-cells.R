@@ -76,10 +76,24 @@ pool_genes <- function(x, targets, weights, keep = function(means, index) means)
     by_gene <- Matrix::t(block)
     lapply(seq_along(targets), function(index) {
       own <- by_gene[, colnames(by_gene) %in% targets[[index]], drop = FALSE]
-      if (ncol(own) > 0) keep(as.matrix(Matrix::crossprod(weights[[index]], own)), index)
+      if (ncol(own) > 0) keep(where_measured(x, Matrix::crossprod(weights[[index]], own), weights[[index]]), index)
     })
   })
   lapply(seq_along(targets), function(index) Filter(Negate(is.null), lapply(blocks, `[[`, index)))
+}
+
+# The zeros of a section whose panel lacks a gene are no counts: its `means` are over the other sections, or NA.
+where_measured <- function(x, means, weights) {
+  means <- as.matrix(means)
+  unmeasured <- x$tissue[["unmeasured"]]
+  if (is.null(unmeasured)) {
+    return(means)
+  }
+  sizes <- cell_sizes(x)
+  by_section <- Matrix::sparseMatrix(seq_along(sizes), as.integer(x$tissue$sample), x = sizes / mean(sizes))
+  is_measured <- !unmeasured[match(colnames(means), rownames(x$tissue$counts)), , drop = FALSE]
+  share <- as.matrix(Matrix::crossprod(weights, by_section) %*% t(is_measured))
+  means / replace(share, share == 0, NA)
 }
 
 # A row for each combination of `by` (columns of `cells`) that occurs and each of the `targets`, with `n_cells`, the
@@ -90,7 +104,8 @@ observed_means <- function(x, cells, targets, by) {
   groups$n_cells <- tabulate(group)
   if (is.numeric(cells$predictor)) groups$predictor <- vapply(split(cells$predictor, group), stats::median, 0)
   means <- do.call(cbind, pool_genes(x, list(targets), list(pooling_weights(x, cells$cell, group)))[[1]])
-  data.frame(groups[row(means), , drop = FALSE], target = colnames(means)[col(means)], mean = c(means), row.names = NULL)
+  table <- data.frame(groups[row(means), , drop = FALSE], target = colnames(means)[col(means)], mean = c(means))
+  structure(table[!is.na(table$mean), ], row.names = seq_len(sum(!is.na(table$mean))))
 }
 
 # The model's changes in the `targets` at these `values` of the predictor of `cells`, which is the column `predictor`.

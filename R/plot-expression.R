@@ -42,7 +42,8 @@ plot_expression <- function(x, targets, cell_types = NULL) {
   pairs <- data.frame(target = rep(targets, each = length(types) / length(targets)), cell_type = unname(types))
   pairs$name <- gene_names(x, pairs$target)
   titles <- panel_titles(pairs, c("name", "cell_type"))
-  parts <- lapply(unique(pairs$cell_type), function(type) expression_tables(x, pairs$target[pairs$cell_type == type], type))
+  by_type <- split(pairs$target, factor(pairs$cell_type, unique(pairs$cell_type)))
+  parts <- unname(Map(expression_tables, list(x), by_type, names(by_type)))
   tables <- lapply(c(observed = "observed", fitted = "fitted"), function(part) {
     table <- data.table::setDF(data.table::rbindlist(lapply(parts, `[[`, part)))
     table$panel <- titles$panel[match(paste(table$target, table$cell_type), paste(pairs$target, pairs$cell_type))]
@@ -54,9 +55,8 @@ plot_expression <- function(x, targets, cell_types = NULL) {
     paste0("Gray: mean counts", if (n_units > 1) paste(" in each", unit_noun(x)), ", without the model's adjustments."),
     scope_notes(x)
   )
-  layers <- if (is.factor(tables$observed$predictor)) level_layers(tables, nlevels(titles$panel)) else curve_layers(tables)
   ggplot2::ggplot(tables$observed, ggplot2::aes(.data$predictor, .data$mean)) +
-    layers +
+    (if (is.factor(tables$observed$predictor)) level_layers(tables, nlevels(titles$panel)) else curve_layers(tables)) +
     wrapped_panels(titles$panel, scales = "free_y") +
     ggplot2::coord_cartesian(ylim = c(min(0, tables$observed$mean), NA)) +
     ggplot2::labs(
@@ -160,7 +160,8 @@ plot_dots <- function(x, targets = NULL, cell_types = NULL, n_genes = 25, alpha 
   }
   dots$gene <- factor(dots$target, rev(targets))
   dots$panel <- factor(dots$cell_type, types)
-  limit <- max(stats::quantile(abs(dots$change[dots$is_found | !any(dots$is_found)]), 0.95, na.rm = TRUE), 0.25, na.rm = TRUE)
+  in_scale <- dots$change[dots$is_found | !any(dots$is_found)]
+  limit <- max(stats::quantile(abs(in_scale), 0.95, na.rm = TRUE), 0.25, na.rm = TRUE)
   caption <- c(
     paste0("Ringed: adjusted p < ", plain_number(alpha), " in the type."),
     if (anyNA(dots$change)) "Crosses: not tested.", scope_notes(x)

@@ -64,19 +64,20 @@ plot_forest <- function(x, target, cell_types = NULL, comparison = NULL, term = 
     )
 }
 
+abort_no_forest <- function(cause, kind, call) {
+  abort_smide(c(cause, i = "Draw the gene with {.fn plot_expression}."), kind, call = call, .envir = parent.frame())
+}
+
 # The rows of a joint fit's table for one gene, in the types where it has a fold change.
 joint_effects <- function(x, target, cell_types, comparison, term, level, call) {
   if (nrow(study_table(x$tissue)) < 2) {
-    abort_smide(c("{.arg x} has only one sample.", i = "Draw the gene with {.fn plot_expression}."), "samples", call = call)
+    abort_no_forest("{.arg x} has only one sample.", "samples", call)
   }
   table <- rows_of_types(as.data.frame(x, comparison = comparison, term = term, level = level), cell_types, call)
   table <- table[table$target == target, , drop = FALSE]
   if (!any(is.finite(table$log2_fold_change))) {
-    why <- if (all(table$contrast %in% "joint")) "a joint test" else unique(table$status)
-    abort_smide(
-      c("{.val {target}} has no fold change to draw: {.val {why}}.", i = "Draw it with {.fn plot_expression}."), "empty",
-      call = call
-    )
+    if (all(table$contrast %in% "joint")) abort_no_forest("A joint test has no fold change.", "empty", call)
+    abort_no_forest("{.val {target}} has no fold change. Status: {.val {unique(table$status)}}.", "empty", call)
   }
   table[is.finite(table$log2_fold_change), , drop = FALSE]
 }
@@ -90,32 +91,31 @@ fit_each_sample <- function(x, target, cell_types, term, threads, call) {
   unit <- tissue$sample
   if (!is.null(tissue[["subject"]])) {
     is_named <- is_nested(as.integer(tissue$subject), as.integer(unit))
-    unit <- if (is_named) tissue$subject else interaction(tissue$subject, unit, sep = ", ", drop = TRUE, lex.order = TRUE)
+    unit <- if (is_named) tissue$subject else paste(tissue$subject, unit, sep = ", ")
   }
   first <- predictors[intersect(model$terms[[term]], names(predictors))]
-  varies <- function(values) !is_nested(combination_codes(list(unit[!is.na(values)])), values[!is.na(values)])
-  if (length(first) == 0 || !all(vapply(first, function(values) varies(match(values, values, incomparables = NA)), TRUE))) {
-    abort_smide(
-      c("{.var {term}} has no values that vary within the samples.", i = "Draw the gene with {.fn plot_expression}."),
-      "samples",
-      call = call
-    )
+  varies <- function(values) {
+    !is_nested(combination_codes(list(unit[!is.na(values)])), combination_codes(list(values[!is.na(values)])))
+  }
+  if (length(first) == 0 || !all(vapply(first, varies, TRUE))) {
+    abort_no_forest("The fit holds no values of {.var {term}} that vary within the samples.", "samples", call)
   }
   summands <- c(lapply(names(model$levels), as.name), lapply(unname(model[["transforms"]]), str2lang))
   is_first <- vapply(summands, function(summand) any(all.vars(summand) %in% names(first)), TRUE)
   formula <- rlang::new_formula(NULL, add_up(c(
     list(if (length(first) > 1) interact(summands[is_first]) else summands[is_first][[1]]), summands
   )), topenv())
-  own <- list(type = tissue$type, unit = unit, x = tissue$coords[, 1], y = tissue$coords[, 2], size = tissue$library_size)
-  names(own) <- utils::tail(make.unique(c(names(predictors), paste0(".", names(own)))), length(own))
+  own <- list(tissue$type, unit, tissue$coords[, 1], tissue$coords[, 2], tissue$library_size)
+  columns <- utils::tail(make.unique(c(names(predictors), rep("column", length(own)))), length(own))
+  cells <- data.frame(c(list(cell_ID = tissue$ids), predictors, stats::setNames(own, columns)), check.names = FALSE)
   settings <- x$settings
   # Samples that lack a type or its predictor simply have no row.
   suppressWarnings(classes = "smide_warning", suppressMessages(spatial_de(tissue$counts, formula,
-    metadata = data.frame(c(list(cell_ID = tissue$ids), predictors, own), check.names = FALSE), cell_type = names(own)[1],
-    cell_types = cell_types, sample = names(own)[2], coords = names(own)[3:4], radius = tissue$radius,
-    family = settings$family, spatial = settings$spatial, adjust_neighbors = settings$adjust_neighbors,
-    max_overlap_ratio = Inf, targets = target, library_size = if (!isFALSE(tissue[["library_size_named"]])) names(own)[5],
-    per_sample = TRUE, threads = threads, verbose = FALSE, subject = FALSE
+    metadata = cells, cell_type = columns[1], cell_types = cell_types, sample = columns[2], coords = columns[3:4],
+    radius = tissue$radius, family = settings$family, spatial = settings$spatial,
+    adjust_neighbors = settings$adjust_neighbors, max_overlap_ratio = Inf, targets = target,
+    library_size = if (!isFALSE(tissue[["library_size_named"]])) columns[5], per_sample = TRUE, threads = threads,
+    verbose = FALSE, subject = FALSE
   )))
 }
 

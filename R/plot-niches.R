@@ -28,7 +28,8 @@ plot_niches <- function(x, niches = "niche", cell_type = "cell_type", sample = N
   niche <- niche_labels(source, niches, call)
   counts <- table(niche, cell_types(source$table, cell_type, "cell_type", call))
   known <- levels(source$sample)
-  shown <- check_known(samples %||% largest_samples(source$sample, max_default_samples), known, "samples", "a sample", call)
+  shown <- samples %||% largest_samples(source$sample, max_default_samples)
+  shown <- check_known(shown, known, "samples", "a sample of the data", call)
   cells <- data.frame(x = source$coords[, 1], y = source$coords[, 2], sample = source$sample, predictor = niche)
   cells <- at_origin(in_samples(cells, unique(shown)))
   n_across <- ggplot2::wrap_dims(nlevels(cells$sample))[2]
@@ -80,7 +81,7 @@ niche_labels <- function(source, niches, call) {
   } else if (is.atomic(niches) && length(niches) == source$n_rows) {
     niches <- niches[source$rows]
   } else {
-    abort_smide("{.arg niches} must name a column, or label each of the {source$n_rows} cells.", "argument", call = call)
+    abort_smide("{.arg niches} must name a column, or label all {source$n_rows} cells.", "argument", call = call)
   }
   niche <- as_labels(niches)
   if (!nlevels(niche) %in% 1:100) {
@@ -93,8 +94,9 @@ niche_labels <- function(source, niches, call) {
 composition_tiles <- function(counts) {
   shares <- counts / pmax(rowSums(counts), 1)
   is_shown <- rank(-apply(shares, 2, max), ties.method = "first") <= 16
-  shares <- cbind(shares[, is_shown, drop = FALSE], `(others)` = if (!all(is_shown)) rowSums(shares[, !is_shown, drop = FALSE]))
-  tiles <- data.frame(niche = factor(c(row(shares)), nrow(shares):1), type = factor(c(col(shares))), percent = 100 * c(shares))
+  others <- if (!all(is_shown)) rowSums(shares[, !is_shown, drop = FALSE])
+  shares <- cbind(shares[, is_shown, drop = FALSE], `(others)` = others)
+  tiles <- data.frame(niche = factor(-c(row(shares))), type = factor(c(col(shares))), percent = 100 * c(shares))
   niches <- sprintf("%s (%s)", rownames(counts), formatC(rowSums(counts), format = "d", big.mark = ","))
   ggplot2::ggplot(tiles, ggplot2::aes(.data$type, .data$niche)) +
     ggplot2::geom_tile(ggplot2::aes(fill = .data$percent), color = "white") +

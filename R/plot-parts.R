@@ -34,13 +34,15 @@ choose_model <- function(x, cell_type, sample, call) {
 
 one_target <- function(x, target, call) {
   check_string(target, "target", call)
-  check_known(target, x$targets, "target", "a gene of the fit", call)
+  some_targets(x, target, 1, call, "target")
 }
 
-some_targets <- function(x, targets, most, call) {
-  targets <- unique(check_known(targets, x$targets, "targets", "a gene of the fit", call))
+# The ids of the genes that the user names, by id or by symbol.
+some_targets <- function(x, targets, most, call, arg = "targets") {
+  symbols <- gene_names(x, x$targets)
+  targets <- x$targets[named_rows(targets, x$targets, symbols, arg, "a gene of the fit", call, "argument")]
   if (length(targets) > most) {
-    abort_smide("{.arg targets} names {length(targets)} genes; the limit is {most}.", "argument", call = call)
+    abort_smide("{.arg {arg}} names {length(targets)} genes; the limit is {most}.", "argument", call = call)
   }
   targets
 }
@@ -49,7 +51,7 @@ some_types <- function(x, cell_types, call) {
   unique(check_known(cell_types, unique(model_label(x$models, "cell_type")), "cell_types", "a tested cell type", call))
 }
 
-gene_names <- function(x, targets) targets
+gene_names <- function(x, targets) x$tissue[["symbols"]][match(targets, rownames(x$tissue$counts))] %||% targets
 
 # The symbol of each row's gene, or else its id.
 row_genes <- function(table) {
@@ -81,7 +83,8 @@ side_labels <- function(table) {
 
 # Neither "Higher in near tumor" nor "Higher in 3" would read.
 level_phrase <- function(levels, term) {
-  ifelse(grepl(" ", levels), sprintf('"%s"', levels), paste0(ifelse(grepl("^[0-9]+$", levels), paste0(term, " "), ""), levels))
+  prefix <- ifelse(grepl("^[0-9]+$", levels), paste0(term, " "), "")
+  ifelse(grepl(" ", levels), sprintf('"%s"', levels), paste0(prefix, levels))
 }
 
 # The fold changes by which to rank and draw genes.

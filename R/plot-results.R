@@ -64,12 +64,13 @@ plot_model_comparison <- function(x, cell_type = NULL, sample = NULL, targets = 
   check_level(alpha, "alpha", call)
   x <- check_spatial_de(x, call)
   one <- choose_model(x, cell_type, sample, call)
-  targets <- unique(check_known(targets %||% x$targets, x$targets, "targets", "a gene of the fit", call))
+  targets <- some_targets(x, targets %||% x$targets, Inf, call)
   table <- compare_models(x, one, targets, resolve_threads(threads))
   is_filtered <- table$target %in% one$fit$targets[one$fit$engine$status == "overlap"]
   table$p_value[is_filtered & table$model != "naive"] <- NA
   table$p_adjusted <- stats::ave(table$p_value, table$model, FUN = function(p) stats::p.adjust(p, "BH"))
   table$is_filtered <- is_filtered
+  table$symbol <- gene_names(x, table$target)
   table <- volcano_points(table, call)
 
   is_found <- table$p_adjusted < alpha
@@ -113,7 +114,7 @@ volcano_panels <- function(table, colors, is_named, alpha, note = NULL) {
   edge <- stats::ave(changes, table$panel, FUN = function(own) max(6, 4 * stats::quantile(abs(own), 0.9, type = 1)))
   table$position <- pmin(pmax(changes, -edge), edge)
   is_beyond <- table$position != changes
-  caption <- c(paste0("Colored: adjusted p < ", plain_number(alpha), "."), note, if (any(is_beyond)) "Ringed: beyond the axis.")
+  caption <- c(colored_note(alpha), note, if (any(is_beyond)) "Ringed: beyond the axis.")
   is_shrunk <- any(changes != table$log2_fold_change)
   ggplot2::ggplot(table, ggplot2::aes(.data$position, .data$height)) +
     ggplot2::geom_vline(xintercept = 0, color = "grey80") +
@@ -131,6 +132,8 @@ volcano_panels <- function(table, colors, is_named, alpha, note = NULL) {
     theme_smide() +
     ggplot2::theme(legend.position = "bottom")
 }
+
+colored_note <- function(alpha) paste0("Colored: adjusted p < ", plain_number(alpha), ".")
 
 # Says in the upper corners of each panel what its two sides mean, unless it mixes contrasts.
 side_notes <- function(table) {
@@ -158,8 +161,6 @@ ranked_panels <- function(table, is_found, is_named, alpha, note) {
     scale_p_value() +
     ggplot2::scale_x_log10("Rank of the gene", labels = plain_number, expand = ggplot2::expansion(0.1)) +
     ggplot2::guides(color = "none") +
-    ggplot2::labs(caption = as_caption(c(
-      paste0("Colored: adjusted p < ", plain_number(alpha), "."), "A joint test has no fold change.", note
-    ))) +
+    ggplot2::labs(caption = as_caption(c(colored_note(alpha), "A joint test has no fold change.", note))) +
     theme_smide()
 }

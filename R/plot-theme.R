@@ -89,7 +89,7 @@ tissue_point_size <- function(n_points, n_across = 1) {
 
 # Breaks each line of `text` at spaces, and within words that are too long, so that no label is clipped.
 wrap_text <- function(text, width = 24) {
-  line <- sprintf("(?=[^\n]{%d})(?:([^\n]{1,%d}) +|([^\n]{1,%d}[_./+-])|([^\n]{%d}))", width + 1, width, width - 1, width)
+  line <- sprintf("(?=.{%d})(?:(.{1,%d}) +|(.{1,%d}[_./+-])|(.{%d}))", width + 1, width, width - 1, width)
   gsub(line, "\\1\\2\\3\n", as_utf8(as.character(text)), perl = TRUE)
 }
 

@@ -107,7 +107,7 @@ tissue_map <- function(points, others, kind, family, n_across) {
   high <- function(least) max(stats::quantile(abs(values), 0.99, na.rm = TRUE, names = FALSE), least)
   scale <- switch(kind,
     predictor = if (is.factor(values)) scale_levels(aesthetic, levels(values)) else scale_sequential(aesthetic, NULL),
-    expression = scale_sequential(aesthetic, "Counts", c(0, high(min(1, max(values))))),
+    expression = scale_sequential(aesthetic, "Counts", c(0, high(min(1, max(values, na.rm = TRUE))))),
     field = scale_diverging(aesthetic, if (is_linear) "Counts" else expression(log[2]), high(0.25)),
     residual = scale_diverging(aesthetic, "SDs", 3)
   )

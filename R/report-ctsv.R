@@ -103,3 +103,30 @@ pattern_figure <- function(target, result, alpha) {
     width = 1.5 + side * n_across, height = 0.8 + (side + 0.3) * n_down
   )
 }
+
+ctsv_methods <- function(analysis, alpha) {
+  list(
+    cited(reference = "ctsv", sprintf(
+      "Genes that vary in space within a cell type were found with smiDE %s, after Yu and Luo", smide_version()
+    )),
+    paste0(
+      "Each gene was fitted with a zero-inflated negative binomial regression, with size factors as an offset",
+      if (analysis$n_covariates > 0) " and further covariates",
+      if (analysis$single_cells) ", on the cells of each type" else ", with each type weighted by its proportion"
+    ),
+    if (analysis$adjust_mixing && !analysis$single_cells) {
+      "A covariate for each gene allowed for the fact that the counts of a spot's cell types add up"
+    },
+    paste0(
+      if (analysis$patterns == "axes") {
+        "A linear, two focal and two periodic patterns along each axis got t tests"
+      } else {
+        "A plane and smooth surfaces at up to three scales got F tests"
+      },
+      ", with Cox-Reid estimates of dispersion and dropout, and their p-values were joined by the Cauchy rule"
+    ),
+    if (nlevels(analysis$spots$sample) > 1) "Samples were fitted one by one and joined by Fisher's rule",
+    cited("Q-values were computed over all genes and types", "storey"),
+    paste("Those below", alpha, "were called significant")
+  )
+}

@@ -20,7 +20,8 @@ report_page <- function(title, sections, data) {
       tags$footer(sprintf("Made on %s with smiDE %s and R %s.", Sys.Date(), smide_version(), getRversion())),
       tags$dialog(
         id = "viewer", `aria-labelledby` = "viewer-title",
-        tags$header(tags$h3(id = "viewer-title"), tags$button(id = "viewer-close", "Close")), tags$div(id = "viewer-body")
+        tags$header(tags$h3(id = "viewer-title"), tags$button(id = "viewer-close", "Close")),
+        tags$div(id = "viewer-body")
       ),
       tags$script(id = "data", type = "application/octet-stream", htmltools::HTML(pack_json(data))),
       tags$script(lapply(report_scripts, asset))
@@ -59,8 +60,9 @@ html_figure <- function(plot, caption, width = 8, height = 6, alt = caption) {
   )
 }
 
-# `facts` is a named vector or list.
+# `facts` is a named vector or list. A fact may have several lines, or none.
 html_facts <- function(facts) {
+  facts <- lapply(facts[lengths(facts) > 0], paste, collapse = "\n")
   tags$dl(unname(Map(function(name, fact) list(tags$dt(name), tags$dd(fact)), names(facts), facts)))
 }
 

@@ -37,7 +37,8 @@ de_maps <- function(fit, pairs) {
     lapply(seq_len(ncol(means)), function(gene) gene_map(colnames(means)[gene], means[, gene], types[[index]]))
   })
   c(sheet_data(sheet), list(unit = unit_noun(fit), types = Map(function(type, genes) {
-    c(type[c("cellType", "points", "context", "groups")], list(genes = with_estimates(unlist(genes, recursive = FALSE), type, fit)))
+    genes <- with_estimates(unlist(genes, recursive = FALSE), type, fit)
+    c(type[c("cellType", "points", "context", "groups")], list(genes = genes))
   }, types, genes)))
 }
 
@@ -103,7 +104,8 @@ type_layout <- function(cell_type, fit, sheet, n_points) {
   group <- predictor_groups(cells$predictor)
   n_pairs <- nlevels(group) * nlevels(cells$unit)
   weights <- list(
-    map = pooling_weights(fit, shown$cell, map$point, length(map$points$x)), groups = pooling_weights(fit, cells$cell, group),
+    map = pooling_weights(fit, shown$cell, map$point, length(map$points$x)),
+    groups = pooling_weights(fit, cells$cell, group),
     units = if (nlevels(cells$unit) > 1 && n_pairs <= max_unit_means) {
       pooling_weights(fit, cells$cell, as.integer(group) + nlevels(group) * (as.integer(cells$unit) - 1), n_pairs)
     }
@@ -140,7 +142,8 @@ with_estimates <- function(genes, type, fit) {
   if (fit$settings$per_sample) {
     return(genes)
   }
-  means <- vapply(genes, function(gene) stats::weighted.mean(gene$means, tabulate(type$group)), 0)
+  n_cells <- tabulate(type$group)
+  means <- vapply(genes, function(gene) stats::weighted.mean(gene$means, n_cells, na.rm = TRUE), 0)
   names(means) <- vapply(genes, `[[`, "", "target")
   estimates <- unname(group_estimates(fit, type$cells, type$group, means, type$cellType))
   Map(function(gene, index) {

@@ -13,12 +13,14 @@ de_report <- function(fit, alpha, targets, calibration, threads, call) {
   is_pooled <- length(unique(table[["sample"]])) > 1
   main <- if (is_pooled) meta_analysis(fit) else table
   is_significant <- main$p_adjusted < alpha
+  if (length(targets) > 0) targets <- some_targets(fit, targets, Inf, call)
   targets <- report_targets(targets, main, is_significant, call)
   types <- leading_types(main, is_significant, max_report_panels)
   rows <- if (is_pooled) with_samples(main, table) else table
+  unlisted <- setdiff(rownames(fit$tissue$counts), fit$targets)
   results <- results_table(rows, rows$p_adjusted < alpha, "adjusted p-value", alpha, mapped_note())
   list(
-    title = paste("Genes that change with", fit$settings$term),
+    title = paste("Genes that change with", reported_phrase(fit)),
     sections = list(
       Summary = de_summary(fit, summary, main, is_significant, is_pooled),
       Results = results$html,
@@ -37,10 +39,10 @@ de_report <- function(fit, alpha, targets, calibration, threads, call) {
         },
         calibration_figure(calibration)
       ),
-      Methods = html_methods(de_methods(fit, summary, main, is_pooled))
+      Methods = list(html_methods(de_methods(fit, summary, main, is_pooled)), recipe_reminder(fit))
     ),
     data = c(results$data, list(
-      unlisted = I(setdiff(rownames(fit$tissue$counts), fit$targets)), maps = de_maps(fit, mapped_pairs(main, targets))
+      unlisted = I(c(unlisted, gene_names(fit, unlisted))), maps = de_maps(fit, mapped_pairs(main, targets))
     ))
   )
 }
@@ -70,15 +72,13 @@ de_summary <- function(fit, summary, table, is_significant, is_pooled) {
     html_cautions(c(summary$scope, summary$cautions)),
     type_cards(table, is_significant, stats::setNames(count_of(n_cells, "cell"), unique(groups$cell_type))),
     tags$h3("The data"),
-    html_facts(c(
+    html_facts(list(
       Data = paste0(data_phrase(fit), if (settings$per_sample) ", fitted one by one"),
       Assay = settings$assay,
-      `Read as` = if (length(summary$notes) > 0) paste(summary$notes, collapse = "\n"),
-      Notes = if (nrow(noted) > 0) paste(describe_groups(noted, noted$note, nrow(noted) < nrow(groups)), collapse = "\n"),
-      `Not tested` = if (nrow(untested) > 0) paste(describe_groups(untested, problems, TRUE), collapse = "\n"),
-      `Spatial field` = field_names[[settings$spatial]],
-      Family = families[[settings$family]]$label,
-      Formula = paste(describe_groups(groups, groups$formula), collapse = "\n")
+      `Read as` = if (length(summary$notes) > 0) summary$notes,
+      Notes = if (nrow(noted) > 0) describe_groups(noted, noted$note, nrow(noted) < nrow(groups)),
+      `Not tested` = if (nrow(untested) > 0) describe_groups(untested, problems, TRUE),
+      Formula = describe_groups(groups, groups$formula)
     )),
     unit_table(summary$study)
   )
@@ -145,7 +145,7 @@ gene_figures <- function(target, fit, table, is_pooled, threads) {
     html_figure(plot_gene(fit, target, cell_type, show = show, threads = threads),
       paste0(
         name, " on the tissue.",
-        if (is_small) " The field is the smooth pattern that the predictor does not explain; residuals are what is left."
+        if (is_small) " The field is the smooth pattern that the predictor does not explain."
       ),
       width = 1.5 + 7.5 * if (n_samples > 1) length(show) / 4 else 1,
       height = if (n_samples > 1) 2.2 + 1.9 * min(n_samples, max_default_samples) else 1 + 1.5 * length(show)

@@ -36,10 +36,10 @@ report_columns <- list(
   pattern = column_key("Pattern", "wide", "The spatial pattern with the smallest p-value."),
   mean_count_numerator = column_key("Mean in A", "details", "The mean count on the first side of the comparison."),
   mean_count_denominator = column_key("Mean in B", "details", "The mean count on its second side."),
-  leak_share = column_key("Leaked share", "wide", "The share of the gene's counts in this type that came from other cells."),
+  leak_share = column_key("Leaked share", "wide", "The share of its counts in this type that came from other cells."),
   leak_source = column_key("Leaked from", "wide", "The cell type that sent most of those."),
-  overlap_ratio = column_key("Overlap ratio", "details", "The gene's level in neighbors of other types, over that in this type."),
-  field_sd = column_key("Field SD", "details", "How much the gene varies smoothly in space, apart from the comparison."),
+  overlap_ratio = column_key("Overlap ratio", "details", "Its level in neighbors of other types, over that in this one."),
+  field_sd = column_key("Field SD", "details", "How much it varies smoothly in space, apart from the comparison."),
   n_samples = column_key("Samples", "details", "How many samples were pooled."),
   tau = column_key("SD between samples", "details", "How much the true log2 fold change differs between samples."),
   i_squared = column_key("I-squared", "details", "The share of the samples' disagreement that is not noise."),
@@ -52,6 +52,7 @@ status_meanings <- function() {
     ok = "tested",
     leakage = "too many of its counts there leaked in from other cells",
     outlier = "a few cells with extreme counts would decide the result",
+    not_measured = "the panel of these sections lacks the gene",
     no_replicates = "the predictor varies only between samples, of which there are too few",
     minor_source = "the type makes too little of the gene's counts in the spots",
     overlap = "it is higher in the neighboring cells of other types, from which it may have leaked in",
@@ -77,6 +78,7 @@ results_table <- function(table, is_significant, measure, alpha, note = NULL, ma
   columns <- Filter(function(values) !all(is.na(values)), columns)
   is_varied <- function(name) data.table::uniqueN(columns[[name]]) > 1
   pack <- function(values, name) pack_column(values, name, name == "contrast" && !is_varied(name))
+  hint <- tags$span(class = "on-screen", note)
   threshold <- paste(measure, "below", plain_number(alpha))
   omitted <- table[!table$target %in% columns$target, intersect(c("target", "symbol"), names(table)), drop = FALSE]
   list(
@@ -87,7 +89,7 @@ results_table <- function(table, is_significant, measure, alpha, note = NULL, ma
           with_commas(length(rows)), with_commas(nrow(table))
         ))
       },
-      tags$p(class = "muted", paste0("Shaded rows are significant: ", threshold, "."), tags$span(class = "on-screen", note)),
+      tags$p(class = "muted", paste0("Shaded rows are significant: ", threshold, "."), hint),
       tags$p(id = "waiting", "The table needs JavaScript. If it does not appear, open this file in a web browser."),
       table_controls(Filter(is_varied, c("cell_type", "sample", "contrast")), "log2_fold_change" %in% names(columns)),
       table_key(names(columns))
@@ -131,7 +133,8 @@ table_controls <- function(labels, has_direction) {
     tags$form(
       id = "filters", class = "controls", autocomplete = "off",
       tags$label("Genes", tags$textarea(
-        name = "genes", rows = 1, spellcheck = "false", autocapitalize = "off", placeholder = "Type a gene, or paste a list"
+        name = "genes", rows = 1, spellcheck = "false", autocapitalize = "off",
+        placeholder = "Type a gene, or paste a list"
       )),
       lapply(labels, function(name) choice(report_columns[[name]]$label, name, c(All = ""))),
       if (has_direction) choice("Direction", "direction", c(Both = "", Up = "1", Down = "-1")),
@@ -142,7 +145,8 @@ table_controls <- function(labels, has_direction) {
     tags$div(class = "scroll", tags$table(tags$thead(id = "head"), tags$tbody(id = "rows"))),
     tags$div(
       class = "controls",
-      button("previous", "Previous"), button("next", "Next"), tags$output(id = "position"), button("download", "Download")
+      button("previous", "Previous"), button("next", "Next"), tags$output(id = "position"),
+      button("download", "Download")
     )
   )
 }

@@ -6,7 +6,7 @@
 #' | Section | Content |
 #' |---|---|
 #' | Summary | What was compared and in which cells, and each type's top genes |
-#' | Results | A table to filter by type, contrast, direction or a pasted list of genes. It says why a gene has no test |
+#' | Results | A table to filter by type, contrast, direction or pasted genes. It says why a gene has no test |
 #' | Figures | Volcano plots, and the `targets` on the tissue |
 #' | Diagnostics | P-values, leakage, and what the adjustments change |
 #' | Methods | A paragraph for a paper, with citations |

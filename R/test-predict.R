@@ -42,7 +42,9 @@ predict.smide_spatial_de <- function(object, newdata = NULL, targets = NULL, cel
   models <- fitted_models(object, call)
   types <- vapply(models, function(one) one$labels$cell_type, "")
   models <- models[types %in% check_known(cell_types %||% types, types, "cell_types", "a tested cell type", call)]
-  genes <- unique(match(check_known(targets %||% object$targets, object$targets, "targets", "a gene of the fit", call), object$targets))
+  ids <- object$targets
+  symbols <- object$tissue[["symbols"]][match(ids, rownames(object$tissue$counts))]
+  genes <- named_rows(targets %||% ids, ids, symbols, "targets", "a gene of the fit", call, "argument")
   if (!is.null(newdata)) newdata <- check_newdata(newdata, lapply(models, function(one) one$fit$model), call)
   is_weights <- is.numeric(baseline) && length(baseline) == NROW(newdata) && all(is.finite(baseline) & baseline >= 0)
   if (!is.null(baseline) && !(is_weights && sum(baseline) > 0)) {
@@ -69,7 +71,7 @@ coef.smide_spatial_de <- function(object, ...) {
 # The columns of `newdata` that are predictors of any of the `models`.
 check_newdata <- function(newdata, models, call) {
   if (!is.data.frame(newdata) || nrow(newdata) == 0) {
-    abort_smide("{.arg newdata} must be a data frame with rows, not {describe_value(newdata)}.", "argument", call = call)
+    abort_smide("{.arg newdata} must be a data frame with at least one row.", "argument", call = call)
   }
   numbers <- unique(unlist(lapply(models, function(model) names(Filter(function(x) !x$by_gene, model$numbers)))))
   known <- unique(c(unlist(lapply(models, function(model) names(model$levels))), numbers))
@@ -149,7 +151,8 @@ predict_model <- function(fit, newdata, level, baseline, call) {
 prediction_functions <- function(model, newdata, call) {
   factors <- intersect(names(newdata), names(model$levels))
   numbers <- intersect(names(newdata), names(model$numbers))
-  wanted <- matrix(as.integer(unlist(Map(match, lapply(newdata[factors], as_ids), model$levels[factors]))), nrow(newdata))
+  wanted <- Map(match, lapply(newdata[factors], as_ids), model$levels[factors])
+  wanted <- matrix(as.integer(unlist(wanted)), nrow(newdata))
   means <- marginal_means(model, factors)
   row <- match(row_keys(wanted), row_keys(means$codes[, factors, drop = FALSE]))
   functions <- means$functions[row, , drop = FALSE]
@@ -164,7 +167,8 @@ prediction_functions <- function(model, newdata, call) {
   identity <- model
   identity$grid$design <- diag(n_grid)
   weights <- marginal_means(identity, factors)$functions[row, seq_len(n_grid), drop = FALSE]
-  inputs <- utils::modifyList(lapply(model$inputs, function(x) rep(mean(x), nrow(newdata))), lapply(newdata[numbers], as.numeric))
+  inputs <- lapply(model$inputs, function(x) rep(mean(x), nrow(newdata)))
+  inputs[numbers] <- lapply(newdata[numbers], as.numeric)
   of_row <- rep(seq_len(nrow(newdata)), each = n_grid)
   codes <- grid$codes[rep(seq_len(n_grid), nrow(newdata)), , drop = FALSE]
   design <- design_at(model, codes, lapply(transformed_numbers(model, inputs, call), take_rows, of_row), call)

@@ -49,7 +49,9 @@ browser_actions <- function(send, downloads) {
   until <- function(condition) wait_for(function() if (isTRUE(run(paste("return", condition)))) TRUE)
   ready <- function() until("document.body.classList.contains('ready')")
   resize <- function(width, height = 900) {
-    devtools("Emulation.setDeviceMetricsOverride", width = width, height = height, deviceScaleFactor = 1, mobile = FALSE)
+    devtools("Emulation.setDeviceMetricsOverride",
+      width = width, height = height, deviceScaleFactor = 1, mobile = FALSE
+    )
   }
   # WebDriver would scroll an element to the top edge, where the menu covers it.
   click <- function(selector) {

@@ -14,7 +14,8 @@ page <- report(fit, withr::local_tempfile(fileext = ".html"), targets = characte
 
 listed <- function() browser$text("#rows .gene")
 value_of <- function(name) {
-  browser$run("const control = document.forms[0].elements[arguments[0]]; return control.selectedOptions?.[0].text ?? control.value", name)
+  browser$run("const control = document.forms[0].elements[arguments[0]];
+    return control.selectedOptions?.[0].text ?? control.value", name)
 }
 
 test_that("the page opens on the significant rows, and filters, sorts and turns its pages", {
@@ -27,7 +28,7 @@ test_that("the page opens on the significant rows, and filters, sorts and turns 
   browser$choose("cell_type", "<u>T</u>")
   browser$choose("contrast", "edge vs rest")
   browser$choose("direction", "Down")
-  expected <- results[which(results$cell_type == "<u>T</u>" & results$numerator == "edge" & results$log2_fold_change < 0), ]
+  expected <- subset(results, cell_type == "<u>T</u>" & numerator == "edge" & log2_fold_change < 0)
   expect_gt(nrow(expected), 2)
   expect_identical(listed(), expected$target)
   browser$click("[data-sort-by=log2_fold_change]")

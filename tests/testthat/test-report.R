@@ -77,13 +77,32 @@ test_that("fits that an earlier version saved get their report and plots", {
   expect_equal(table_of(data_of(page))$log2_fold_change, signif(expected$log2_fold_change[order(expected$p_value)], 4))
 })
 
+test_that("the methods say what was compared and fitted, and how the predictor was made, without code", {
+  tissue <- simulate_tissue(1800, 12, cell_types = c("T", "tumor"), n_samples = 3)
+  tissue$cells$gap <- distance_to(tissue$cells, "T", sample = "sample")
+  methods_of <- function(formula) {
+    fit <- fit_tissue(tissue, formula, cell_types = "tumor", spatial = "clusters")
+    as.character(html_methods(de_methods(fit, summary(fit), as.data.frame(fit), FALSE))[[1]])
+  }
+  text <- methods_of(~ log2(gap) + niche)
+  phrases <- c(
+    "12 genes and 1,800 cells in 3 sections", "a trend with gap", "gap (as its logarithm to base 2) and niche",
+    sprintf("tumor (%s)", count_of(sum(tissue$cells$cell_type == "tumor"), "cell")), "a slope for each sample",
+    "gap was the distance to the nearest other cell labeled T", "with samples as the replicates", "Wald test"
+  )
+  for (phrase in phrases) expect_match(text, phrase, fixed = TRUE)
+  expect_no_match(text, "[~|]|\\w[(]")
+  tissue$cells$gap <- 1 / tissue$cells$gap
+  expect_no_match(methods_of(~gap), "nearest")
+})
+
 test_that("samples that were fitted one by one are pooled, and a liberal model is called so", {
   separate <- fit_tissue(awkward_tissue(n_samples = 2),
     per_sample = TRUE, family = "poisson", spatial = "clusters", max_overlap_ratio = Inf, cell_types = "tumor"
   )
   calibration <- check_calibration(separate, n_genes = 20, threads = 1)
   page <- read_report(separate, targets = awkward_names[1], calibration = calibration)
-  expect_equal(c(table(table_of(data_of(page))$sample))[c("(Pooled)", "sample_1", "sample_2")], rep(24, 3), ignore_attr = TRUE)
+  expect_mapequal(c(table(table_of(data_of(page))$sample)), c(`(Pooled)` = 24L, sample_1 = 24L, sample_2 = 24L))
   expect_identical(text_at(page, "//p[@class='caution']"), unname(summary(separate)$cautions))
   expect_match(text_at(page, "//section[@id='methods']/p"), "Poisson.*independent random effect.*meta-analysis")
   expect_match(text_at(page, "//figcaption"), "in each sample|False positives", all = FALSE)

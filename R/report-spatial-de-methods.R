@@ -1,0 +1,179 @@
+# What `spatial_de()` compared and fitted, in words. It is read from the fit's models, and holds no R code.
+
+field_methods <- c(
+  gp = "a Mat\u00e9rn Gaussian process over the centers of clusters of cells, in Vecchia's approximation",
+  spde = "a Mat\u00e9rn field on a triangle mesh (the SPDE approach), with penalized-complexity priors",
+  bym2 = "a BYM2 field over clusters of cells, with penalized-complexity priors",
+  clusters = "an independent random effect for each cluster of cells"
+)
+
+data_phrase <- function(fit) {
+  tissue <- fit$tissue
+  paste0(
+    count_of(length(fit$targets), "gene"), " and ", count_of(length(tissue$sample), place_noun(fit)), " in ",
+    count_of(nlevels(tissue$sample), "section"),
+    if (!is.null(tissue[["subject"]])) paste(" from", count_of(nlevels(tissue$subject), "subject"))
+  )
+}
+
+term_phrase <- function(predictors) {
+  if (length(predictors) == 1) predictors else paste("the interaction of", in_words(predictors))
+}
+
+reported_phrase <- function(fit) term_phrase(fit$models[[1]]$fit$model$terms[[fit$settings$term]])
+
+# What the rows of `table` compare.
+comparison_sentence <- function(fit, table) {
+  term <- reported_phrase(fit)
+  sides <- unique(table[!is.na(table$contrast), c("contrast", "numerator", "denominator")])
+  types <- unique(table$cell_type)
+  where <- if (length(types) == 1) paste("In", types) else paste("In each of", length(types), "cell types")
+  quoted <- function(levels) paste0("\u201c", levels, "\u201d")
+  paste0(where, ", ", if (all(sides$contrast == "joint")) {
+    paste("each gene was tested for any change with", term)
+  } else if (all(is.na(sides$numerator))) {
+    paste("each gene was tested for a trend with", term)
+  } else if (nrow(sides) == 1) {
+    sprintf("genes were compared by %s: %s against %s", term, quoted(sides$numerator), quoted(sides$denominator))
+  } else {
+    levels <- unique(stats::na.omit(c(sides$numerator, setdiff(sides$denominator, "rest"))))
+    against <- if ("rest" %in% sides$denominator) "each against the rest" else "in pairs"
+    sprintf("genes were compared by %s: %s, %s", term, in_words(quoted(levels)), against)
+  })
+}
+
+de_methods <- function(fit, summary, table, is_pooled) {
+  settings <- summary$settings
+  groups <- summary$cell_types[summary$cell_types$status == "tested", ]
+  models <- lapply(fit$models, function(one) one$fit$model)
+  # One sentence if `describe(model)` is the same for all models; else one for each, with the types that it is about.
+  of_models <- function(describe) {
+    told <- unique(data.frame(
+      cell_type = groups$cell_type, text = vapply(models, function(model) describe(model) %||% "", "")
+    ))
+    is_told <- nzchar(told$text)
+    as.list(describe_groups(told[is_told, ], told$text[is_told], !all(is_told)))
+  }
+  n_cells <- rowsum(groups$n_cells, groups$cell_type, reorder = FALSE)[, 1]
+  c(
+    list(
+      cited(reference = "smide", sprintf(
+        "Differential expression was tested with smiDE %s, after Vasconcelos et al.", smide_version()
+      )),
+      paste("The data were", data_phrase(fit)),
+      comparison_sentence(fit, table),
+      paste0(
+        "The ", if (length(n_cells) == 1) "type was " else "types were ",
+        in_words(sprintf("%s (%s)", names(n_cells), count_of(n_cells, place_noun(fit))), 30)
+      )
+    ),
+    as.list(sprintf("The predictor %s was %s", names(settings[["recipes"]]), settings[["recipes"]])),
+    of_models(function(model) regression_sentence(model, settings)),
+    leakage_sentences(fit, table),
+    of_models(random_sentence),
+    of_models(field_sentence),
+    list(
+      test_sentence(models, table, is_pooled),
+      cited("P-values were adjusted within each cell type by the Benjamini-Hochberg method", "bh"),
+      paste("Adjusted values below", settings$alpha, "were called significant")
+    ),
+    as.list(sub("[.]$", "", summary$scope[startsWith(summary$scope, "The result")]))
+  )
+}
+
+# The reader must add how a predictor was made if the fit does not know.
+recipe_reminder <- function(fit) {
+  unknown <- setdiff(fit$models[[1]]$fit$model$terms[[fit$settings$term]], names(fit$settings[["recipes"]]))
+  if (length(unknown) > 0) {
+    tags$p(class = "muted", sprintf("For a paper, add how %s was defined: it came with the data.", in_words(unknown)))
+  }
+}
+
+regression_sentence <- function(model, settings) {
+  family <- c(nbinom2 = "negative binomial", poisson = "Poisson", gaussian = "linear")[[model$family]]
+  by_gene <- names(Filter(function(number) number$by_gene, model$numbers))
+  terms <- model$terms[!names(model$terms) %in% grep("^leakage", by_gene, value = TRUE)]
+  phrases <- vapply(names(terms), function(name) {
+    paste0(term_phrase(terms[[name]]), if (name %in% names(model$numbers)) number_form(model$numbers[[name]]))
+  }, "")
+  paste0(
+    "Each gene was fitted", if (settings$per_sample) " in each sample", " by ", family, " regression on ",
+    in_words(phrases),
+    if (grepl("offset(", settings$formula, fixed = TRUE)) {
+      ", with an offset that the analyst chose"
+    } else if (model$family == "gaussian") {
+      ", with the counts scaled to the mean library size"
+    } else {
+      ", with the logarithm of the library size as an offset"
+    }
+  )
+}
+
+# How a number enters the model.
+number_form <- function(number) {
+  forms <- c(
+    log = "its natural logarithm", log2 = "its logarithm to base 2", log10 = "its logarithm to base 10",
+    log1p = "the logarithm of one plus it", sqrt = "its square root", scale = "standard deviations",
+    RankNorm = "normal scores of its ranks"
+  )
+  transform <- regmatches(number$unit, regexec("^(\\w+)\\(([^()+*/^,-]*|`[^`]*`)\\)$", number$unit))[[1]][2]
+  if (!number$single) {
+    " (as a smooth curve)"
+  } else if (transform %in% names(forms)) {
+    sprintf(" (as %s)", forms[[transform]])
+  } else if (grepl("(", number$unit, fixed = TRUE)) {
+    " (transformed)"
+  }
+}
+
+leakage_sentences <- function(fit, table) {
+  settings <- fit$settings
+  list(
+    if (settings$adjust_neighbors) {
+      paste(
+        "A covariate allowed for transcripts that were assigned to the wrong cell: it was estimated for each gene from",
+        "the expression of neighbors of other types within", plain_number(fit$tissue$radius), "units of the coordinates"
+      )
+    },
+    if (is.finite(settings$max_overlap_ratio)) {
+      paste(
+        "A gene was left out for a type if its mean in neighbors of other types, over its mean in the type, was above",
+        settings$max_overlap_ratio
+      )
+    }
+  )
+}
+
+random_sentence <- function(model) {
+  effects <- vapply(model$random, function(term) {
+    group <- all.vars(str2lang(term$group_name))
+    kinds <- c("an intercept", "a slope")[sort(unique(1 + (term$effects != "(Intercept)")))]
+    paste(in_words(kinds), "for each", paste(group, collapse = " by "))
+  }, "")
+  replicates <- model[["replicates"]][model[["replicates"]]$term == model[["first_term"]], ]
+  if (length(effects) > 0) {
+    paste0(
+      "The random effects were ", in_words(unique(effects)),
+      if (isTRUE(replicates$unit != "cell")) sprintf(", with %s as the replicates", unit_plurals[[replicates$unit]])
+    )
+  }
+}
+
+field_sentence <- function(model) {
+  if (is.null(model$field)) {
+    return("No spatial field was fitted")
+  }
+  paste("Spatial correlation within each section was modeled by", field_methods[[model$field$name]])
+}
+
+test_sentence <- function(models, table, is_pooled) {
+  if (is_pooled) {
+    return("The samples' estimates were pooled by random-effects meta-analysis, with a Knapp-Hartung test")
+  }
+  is_mixed <- any(vapply(models, function(model) length(model$random) > 0 || !is.null(model$field), TRUE))
+  paste0(
+    if (all(table$contrast %in% c("joint", NA))) "The term got a Wald F test" else "Each contrast got a Wald test",
+    if (is_mixed) " on Satterthwaite's degrees of freedom",
+    if ("separation" %in% table$status) ", or a likelihood-ratio test where one side had no counts"
+  )
+}
