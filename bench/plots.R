@@ -1,5 +1,5 @@
 # The time that each plot takes to build and save, and each report to write, at 3,000 and at 100,000 cells.
-# With PLOTS set to a folder, the images and pages are kept there.
+# The job `large` writes reports of enlarged fits. With PLOTS set to a folder, the images and pages are kept there.
 
 source("bench/common.R")
 library(smiDE)
@@ -24,6 +24,9 @@ time_outputs <- function(n_cells) {
   plots <- alist(
     plot_volcano = plot_volcano(fit),
     plot_gene = plot_gene(fit, strongest(as.data.frame(fit)), threads = 1),
+    plot_expression = plot_expression(fit, strongest(as.data.frame(fit))),
+    plot_dots = plot_dots(fit),
+    plot_niches = plot_niches(tissue$cells, sample = "sample"),
     plot_overlap = plot_overlap(fit),
     plot_model_comparison = plot_model_comparison(fit, threads = 1),
     plot_forest = plot_forest(separate, strongest(meta_analysis(separate))),
@@ -52,4 +55,47 @@ plots <- function() {
   )
 }
 
-run_jobs(list(plots = plots))
+# A fit of `n_fitted` simulated genes, each copied until there are `n_genes`. A copy has the gene's counts in other
+# cells and slightly other estimates, so that it compresses no better than a gene of its own.
+enlarged_fit <- function(n_cells, n_genes, n_fitted, n_types, ...) {
+  tissue <- simulate_tissue(n_cells, n_fitted, cell_types = paste0("type_", seq_len(n_types)), de_fraction = 0.3, ...)
+  fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, sample = "sample", spatial = "none", threads = 1)
+  original <- rep_len(seq_len(n_fitted), n_genes)
+  names <- c(fit$targets, sprintf("copy_%05d", seq_len(n_genes - n_fitted)))
+  by_gene <- Matrix::t(fit$tissue$counts)
+  copies <- lapply(seq_len(n_genes / n_fitted) - 1, function(shift) by_gene[(seq_len(n_cells) + shift - 1) %% n_cells + 1, ])
+  fit$tissue$counts <- Matrix::t(smiDE:::bind_cell_blocks(copies))
+  dimnames(fit$tissue$counts) <- list(names, fit$tissue$ids)
+  fit$tissue$is_gene <- fit$tissue$is_gene[original]
+  fit$targets <- names
+  fit$overlap <- lapply(fit$overlap, function(part) structure(part[original, ], dimnames = list(names, colnames(part))))
+  for (k in seq_along(fit$models)) {
+    one <- smiDE:::subset_model_fit(fit$models[[k]]$fit, original)
+    one$targets <- names
+    for (part in c("coefficients", "covariance", "stratum_sums")) {
+      one$engine[[part]] <- one$engine[[part]] * rep(stats::runif(n_genes, 0.8, 1.2), each = nrow(one$engine[[part]]))
+    }
+    fit$models[[k]]$fit <- one
+  }
+  fit
+}
+
+large <- function() {
+  set.seed(1)
+  fits <- alist(
+    `a million cells` = enlarged_fit(1e6, 200, 20, n_types = 10, n_samples = 4),
+    `18,000 genes` = enlarged_fit(6000, 18000, 100, n_types = 10, niches = c("core", "edge", "stroma"))
+  )
+  rows <- lapply(names(fits), function(name) {
+    fit <- eval(fits[[name]])
+    page <- file.path(folder, paste0(gsub("\\W", "-", name), ".html"))
+    seconds <- cpu_seconds(report(fit, page, threads = 1))
+    data.frame(
+      Cells = ncol(fit$tissue$counts), Genes = length(fit$targets), `Nonzero counts` = length(fit$tissue$counts@x),
+      Rows = nrow(as.data.frame(fit)), `CPU seconds` = seconds, MB = file.size(page) / 1e6, check.names = FALSE
+    )
+  })
+  print_table(do.call(rbind, rows), "Reports of enlarged fits with 10 cell types")
+}
+
+run_jobs(list(plots = plots, large = large))

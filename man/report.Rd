@@ -40,7 +40,7 @@ and prints on A4. Writing it does not need pandoc.
 \tabular{ll}{
    Section \tab Content \cr
    Summary \tab What was compared and in which cells, and each type's top genes \cr
-   Results \tab A table to filter by type, contrast, direction or a pasted list of genes. It says why a gene has no test \cr
+   Results \tab A table to filter by type, contrast, direction or pasted genes. It says why a gene has no test \cr
    Figures \tab Volcano plots, and the \code{targets} on the tissue \cr
    Diagnostics \tab P-values, leakage, and what the adjustments change \cr
    Methods \tab A paragraph for a paper, with citations \cr
