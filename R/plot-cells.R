@@ -59,6 +59,14 @@ predictor_groups <- function(predictor, n = 8) {
   structure(group, levels = make.unique(unname(ranges)), class = "factor")
 }
 
+# The fit with only these genes in its counts, so that the many reads of one plot are quick.
+with_counts_of <- function(x, targets) {
+  rows <- match(targets, rownames(x$tissue$counts))
+  x$tissue$counts <- read_genes(x$tissue$counts, rows)
+  for (part in c("symbols", "unmeasured")) x$tissue[part] <- list(take_rows(x$tissue[[part]], rows))
+  x
+}
+
 # Counts times this matrix (all cells x groups) are the groups' mean counts at the mean library size.
 pooling_weights <- function(x, cell, group, n_groups = max(group)) {
   sizes <- cell_sizes(x)
@@ -72,8 +80,9 @@ pooling_weights <- function(x, cell, group, n_groups = max(group)) {
 # counts are read once. Returns, for each pair, a list of what was kept.
 pool_genes <- function(x, targets, weights, keep = function(means, index) means) {
   counts <- x$tissue$counts
-  blocks <- lapply_gene_blocks(counts, genes = sort(unique(match(unlist(targets), rownames(counts)))), function(block) {
-    by_gene <- Matrix::t(block)
+  genes <- sort(unique(match(unlist(targets), rownames(counts))))
+  blocks <- lapply(split_genes(genes, ncol(counts), small = FALSE), function(rows) {
+    by_gene <- Matrix::t(read_genes(counts, rows))
     lapply(seq_along(targets), function(index) {
       own <- by_gene[, colnames(by_gene) %in% targets[[index]], drop = FALSE]
       if (ncol(own) > 0) keep(where_measured(x, Matrix::crossprod(weights[[index]], own), weights[[index]]), index)

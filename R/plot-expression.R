@@ -34,6 +34,7 @@ plot_expression <- function(x, targets, cell_types = NULL) {
   x <- check_spatial_de(x, call)
   check_given(missing(targets), "targets")
   targets <- some_targets(x, targets, 24, call)
+  x <- with_counts_of(x, targets)
   types <- if (is.null(cell_types)) {
     vapply(targets, function(target) choose_model(x, strongest_type(x, target), NULL, call)$labels$cell_type, "")
   } else {
@@ -150,6 +151,7 @@ plot_dots <- function(x, targets = NULL, cell_types = NULL, n_genes = 25, alpha 
   results <- results[results$cell_type %in% types, , drop = FALSE]
   is_chosen <- !is.null(targets)
   targets <- if (is_chosen) some_targets(x, targets, 200, call) else leading_genes(results, n_genes, call)
+  x <- with_counts_of(x, targets)
   dots <- data.table::setDF(data.table::rbindlist(lapply(types, dot_table, x = x, targets = targets)))
   hits <- results[which(results$p_adjusted < alpha), ]
   dots$is_found <- paste(dots$target, dots$cell_type) %in% paste(hits$target, hits$cell_type)
@@ -197,20 +199,19 @@ leading_genes <- function(results, n, call) {
 }
 
 # A row for each group of the predictor and gene, with the `share` of cells that have counts and the estimated `change`.
+# `x` is from `with_counts_of()`.
 dot_table <- function(cell_type, x, targets) {
   cells <- fitted_cells(x, cell_type)
   group <- predictor_groups(cells$predictor)
   weights <- Matrix::sparseMatrix(cells$cell, as.integer(group),
     x = 1 / tabulate(group)[group], dims = c(length(cell_sizes(x)), nlevels(group))
   )
-  shares <- lapply_gene_blocks(x$tissue$counts, genes = match(targets, rownames(x$tissue$counts)), function(block) {
-    as.matrix((block > 0) %*% weights)
-  })
-  means <- overall_means(observed_means(x, cells, targets, "unit"))[targets]
+  shares <- as.matrix((x$tissue$counts > 0) %*% weights)
+  means <- stats::setNames(overall_means(observed_means(x, cells, targets, "unit"))[targets], targets)
   estimates <- group_estimates(x, cells, group, means, cell_type)$estimate
   levels <- t(log2(replace(estimates, estimates <= 0, NA)))
   data.frame(
     cell_type = cell_type, target = targets, group = rep(factor(levels(group), levels(group)), each = length(targets)),
-    share = c(do.call(rbind, shares)), change = c(levels - log2(pmax(means, 0)))
+    share = c(shares), change = c(levels - log2(pmax(means, 0)))
   )
 }

@@ -39,7 +39,7 @@ plot_forest <- function(x, target, cell_types = NULL, comparison = NULL, term = 
   if (inherits(x, "smide_spatial_de") && !x$settings$per_sample) {
     joint <- joint_effects(x, target, cell_types, comparison, term, level, call)
     scope <- scope_notes(x, joint$term[1])
-    separate <- fit_each_sample(x, target, unique(joint$cell_type), joint$term[1], threads, call)
+    separate <- fit_each_sample(fit_of_gene(x, target), target, unique(joint$cell_type), joint$term[1], threads, call)
     # A sample that lacks a level must still be asked the same question.
     kinds <- comparison %||% unique(ifelse(joint$denominator %in% "rest", "one_vs_rest", "pairwise"))
     x <- do.call(rbind, lapply(kinds, function(kind) sample_effects(separate, kind, joint$term[1], NULL, NULL, call)))

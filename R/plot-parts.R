@@ -39,8 +39,7 @@ one_target <- function(x, target, call) {
 
 # The ids of the genes that the user names, by id or by symbol.
 some_targets <- function(x, targets, most, call, arg = "targets") {
-  symbols <- gene_names(x, x$targets)
-  targets <- x$targets[named_rows(targets, x$targets, symbols, arg, "a gene of the fit", call, "argument")]
+  targets <- fit_targets(x, targets, arg, call)
   if (length(targets) > most) {
     abort_smide("{.arg {arg}} names {length(targets)} genes; the limit is {most}.", "argument", call = call)
   }
@@ -51,7 +50,7 @@ some_types <- function(x, cell_types, call) {
   unique(check_known(cell_types, unique(model_label(x$models, "cell_type")), "cell_types", "a tested cell type", call))
 }
 
-gene_names <- function(x, targets) x$tissue[["symbols"]][match(targets, rownames(x$tissue$counts))] %||% targets
+gene_names <- function(x, targets) target_symbols(x, targets) %||% targets
 
 # The symbol of each row's gene, or else its id.
 row_genes <- function(table) {
@@ -61,6 +60,7 @@ row_genes <- function(table) {
 
 # The type in which a gene has its smallest p-value, or NULL if no type has a test.
 strongest_type <- function(x, target) {
+  x <- fit_of_gene(x, target)
   p_values <- vapply(x$models, function(one) {
     min(tidy_contrasts(subset_model_fit(one$fit, match(target, x$targets)))$p_value, Inf, na.rm = TRUE)
   }, 0)

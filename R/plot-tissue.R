@@ -32,6 +32,7 @@ plot_gene <- function(x, target, cell_type = NULL, samples = NULL,
   local_plain_numbers()
   x <- check_spatial_de(x, call)
   target <- one_target(x, target, call)
+  x <- fit_of_gene(x, target)
   if (!is.null(unit)) check_string(unit, "unit")
   kinds <- c("predictor", "expression", "field", "residual")
   show <- unique(vapply(as.list(show), match_choice, "", choices = kinds, arg = "show", call = call))

@@ -25,7 +25,7 @@ reported_phrase <- function(fit) term_phrase(fit$models[[1]]$fit$model$terms[[fi
 # What the rows of `table` compare.
 comparison_sentence <- function(fit, table) {
   term <- reported_phrase(fit)
-  sides <- unique(table[!is.na(table$contrast), c("contrast", "numerator", "denominator")])
+  sides <- table[!is.na(table$contrast) & !duplicated(table$contrast), c("contrast", "numerator", "denominator")]
   types <- unique(table$cell_type)
   where <- if (length(types) == 1) paste("In", types) else paste("In each of", length(types), "cell types")
   quoted <- function(levels) paste0("\u201c", levels, "\u201d")
@@ -67,7 +67,7 @@ de_methods <- function(fit, summary, table, is_pooled) {
         in_words(sprintf("%s (%s)", names(n_cells), count_of(n_cells, place_noun(fit))), 30)
       )
     ),
-    as.list(sprintf("The predictor %s was %s", names(settings[["recipes"]]), settings[["recipes"]])),
+    as.list(sprintf("The predictor %s was %s", names(models[[1]][["recipes"]]), models[[1]][["recipes"]])),
     of_models(function(model) regression_sentence(model, settings)),
     leakage_sentences(fit, table),
     of_models(random_sentence),
@@ -83,7 +83,8 @@ de_methods <- function(fit, summary, table, is_pooled) {
 
 # The reader must add how a predictor was made if the fit does not know.
 recipe_reminder <- function(fit) {
-  unknown <- setdiff(fit$models[[1]]$fit$model$terms[[fit$settings$term]], names(fit$settings[["recipes"]]))
+  model <- fit$models[[1]]$fit$model
+  unknown <- setdiff(model$terms[[fit$settings$term]], names(model[["recipes"]]))
   if (length(unknown) > 0) {
     tags$p(class = "muted", sprintf("For a paper, add how %s was defined: it came with the data.", in_words(unknown)))
   }

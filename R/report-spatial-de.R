@@ -1,7 +1,7 @@
 # The report on a result of `spatial_de()`.
 
 # The comparison of models fits at most this many genes again, or pairs of gene and cell.
-max_compared_genes <- 1000
+max_compared_genes <- 500
 max_compared_pairs <- 5e6
 # In a type with more cells, a gene is not fitted again for its field and residuals.
 max_refitted_cells <- 50000
@@ -134,6 +134,7 @@ dots_figure <- function(fit, table, types, alpha) {
 }
 
 gene_figures <- function(target, fit, table, is_pooled, threads) {
+  fit <- fit_of_gene(fit, target)
   rows <- table[table$target == target, , drop = FALSE]
   best <- which.min(rows$p_value)
   cell_type <- choose_model(fit, if (length(best) > 0) rows$cell_type[best], NULL, NULL)$labels$cell_type

@@ -52,7 +52,7 @@ status_meanings <- function() {
     ok = "tested",
     leakage = "too many of its counts there leaked in from other cells",
     outlier = "a few cells with extreme counts would decide the result",
-    not_measured = "the panel of these sections lacks the gene",
+    not_measured = "not measured in the samples that the comparison needs",
     no_replicates = "the predictor varies only between samples, of which there are too few",
     minor_source = "the type makes too little of the gene's counts in the spots",
     overlap = "it is higher in the neighboring cells of other types, from which it may have leaked in",

@@ -42,17 +42,26 @@ predict.smide_spatial_de <- function(object, newdata = NULL, targets = NULL, cel
   models <- fitted_models(object, call)
   types <- vapply(models, function(one) one$labels$cell_type, "")
   models <- models[types %in% check_known(cell_types %||% types, types, "cell_types", "a tested cell type", call)]
-  ids <- object$targets
-  symbols <- object$tissue[["symbols"]][match(ids, rownames(object$tissue$counts))]
-  genes <- named_rows(targets %||% ids, ids, symbols, "targets", "a gene of the fit", call, "argument")
+  targets <- fit_targets(object, targets %||% object$targets, "targets", call)
+  of_panels <- unlist(lapply(object[["panels"]], fitted_models, call), recursive = FALSE)
   if (!is.null(newdata)) newdata <- check_newdata(newdata, lapply(models, function(one) one$fit$model), call)
   is_weights <- is.numeric(baseline) && length(baseline) == NROW(newdata) && all(is.finite(baseline) & baseline >= 0)
   if (!is.null(baseline) && !(is_weights && sum(baseline) > 0)) {
     abort_smide("{.arg baseline} must give each row of {.arg newdata} a weight of zero or more.", "argument")
   }
   stack_models(models, lapply(models, function(one) {
-    fit <- subset_model_fit(one$fit, genes)
-    predict_model(fit, newdata %||% default_newdata(fit$model, call), level, baseline, call)
+    values <- newdata %||% default_newdata(one$fit$model, call)
+    predicted <- function(fit) {
+      genes <- match(intersect(targets, fit$targets), fit$targets)
+      predict_model(subset_model_fit(fit, genes), values, level, baseline, call)
+    }
+    table <- predicted(one$fit)
+    # A gene that only some samples measured has its estimates in a fit of those.
+    for (panel in Filter(function(other) identical(other$labels, one$labels), of_panels)) {
+      is_own <- table$target %in% panel$fit$targets
+      if (any(is_own)) table <- Map(replace, table, list(is_own), predicted(panel$fit))
+    }
+    table
   }))
 }
 

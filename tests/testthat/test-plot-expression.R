@@ -46,6 +46,18 @@ test_that("fits of each sample and of an earlier version can be drawn, whatever 
   }
 })
 
+test_that("a gene that one sample's panel lacks is drawn from the others", {
+  panels <- simulate_tissue(3000, 60, cell_types = c("T", "tumor"), n_samples = 3)
+  lacking <- names(sort(-Matrix::rowSums(panels$counts)))[1:8]
+  panels$counts[lacking, panels$cells$sample == "sample_3"] <- 0
+  merged <- suppressMessages(fit_tissue(panels, spatial = "none", max_overlap_ratio = Inf, cell_types = "tumor"))
+  rows <- as.data.frame(merged)
+  rows <- rows[rows$target %in% lacking & !is.na(rows$p_value), ][1, ]
+  plot <- plot_expression(merged, rows$target)
+  expect_setequal(as.character(plot$data$unit), c("sample_1", "sample_2"))
+  expect_equal(diff(log2(drawn(plot, "GeomPointrange")$y)), rows$log2_fold_change)
+})
+
 test_that("unknown genes and types are named", {
   expect_error(plot_expression(fit, "gene_4"), "gene_04", class = "smide_error_argument")
   expect_error(plot_dots(fit, cell_types = "tumour"), "tumor", class = "smide_error_argument")

@@ -88,7 +88,7 @@ test_that("the methods say what was compared and fitted, and how the predictor w
   phrases <- c(
     "12 genes and 1,800 cells in 3 sections", "a trend with gap", "gap (as its logarithm to base 2) and niche",
     sprintf("tumor (%s)", count_of(sum(tissue$cells$cell_type == "tumor"), "cell")), "a slope for each sample",
-    "gap was the distance to the nearest other cell labeled T", "with samples as the replicates", "Wald test"
+    "with samples as the replicates", "Wald test"
   )
   for (phrase in phrases) expect_match(text, phrase, fixed = TRUE)
   expect_no_match(text, "[~|]|\\w[(]")
@@ -104,7 +104,7 @@ test_that("samples that were fitted one by one are pooled, and a liberal model i
   page <- read_report(separate, targets = awkward_names[1], calibration = calibration)
   expect_mapequal(c(table(table_of(data_of(page))$sample)), c(`(Pooled)` = 24L, sample_1 = 24L, sample_2 = 24L))
   expect_identical(text_at(page, "//p[@class='caution']"), unname(summary(separate)$cautions))
-  expect_match(text_at(page, "//section[@id='methods']/p"), "Poisson.*independent random effect.*meta-analysis")
+  expect_match(text_at(page, "//section[@id='methods']/p[1]"), "Poisson.*independent random effect.*meta-analysis")
   expect_match(text_at(page, "//figcaption"), "in each sample|False positives", all = FALSE)
 })
 
