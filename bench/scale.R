@@ -1,6 +1,6 @@
 # How time and memory grow, from a thousand cells to a million.
 #
-# Jobs: growth, wide, and million (about half an hour), which runs only if named.
+# Jobs: growth, geometry, wide, and million (about half an hour), which runs only if named.
 
 source("bench/common.R")
 library(smiDE)
@@ -37,6 +37,41 @@ job_growth <- function() {
     )
   }, c(1e4, 1e5, 1e6, 1e6, 1e6), c(1, 1, 10, 1, 1), c(0.15, 0.15, 0.15, 0.15, 1.5), c(100, 42, 18, 18, 18))
   print_table(do.call(rbind, rows), "The GP as the cells grow")
+}
+
+# Mirrored copies of the lung's field of view, `side` by `side`, which keep its gaps and clumps at any size.
+lung_mosaic <- function(side) {
+  cells <- read_shared("cosmx_lung")$cells
+  copies <- expand.grid(cell = seq_len(nrow(cells)), x = seq_len(side), y = seq_len(side))
+  place <- function(axis) {
+    own <- 0.00018 * (cells[[axis]] - min(cells[[axis]]) + 10)[copies$cell] # mm
+    width <- max(own) + min(own)
+    copies[[axis]] * width + ifelse(copies[[axis]] %% 2 == 0, own, width - own)
+  }
+  data.frame(cell_ID = paste0("cell_", seq_len(nrow(copies))), x = place("x"), y = place("y"), sample = "a")
+}
+
+# Thirty genes, set-up included.
+job_geometry <- function() {
+  withr::local_seed(1)
+  designs <- expand.grid(side = c(2, 6, 12), range = c(0.15, 1.5))
+  rows <- Map(function(side, range) {
+    cells <- lung_mosaic(side)
+    coords <- cbind(cells$x, cells$y)
+    cells$niche <- smiDE:::patch_niches(coords, NULL, c("a", "b"), size = 0.25)
+    next_field <- smiDE:::field_stream(coords, sd = 0.5, range = range, shifts = 2)
+    counts <- t(smiDE:::draw_counts(0.5 * exp(replicate(30, next_field())), size = 2))
+    dimnames(counts) <- list(paste0("gene_", 1:30), cells$cell_ID)
+    counts <- methods::as(counts, "CsparseMatrix")
+    seconds <- cpu_seconds(times = if (side == 2) 3 else 1, {
+      suppressMessages(smi_de(counts, cells, ~niche, spatial_model = gp_model(), verbose = FALSE))
+    })
+    data.frame(
+      Cells = nrow(cells), `Range, mm` = range, `us per cell and gene` = 1e6 * seconds / prod(dim(counts)),
+      check.names = FALSE
+    )
+  }, designs$side, designs$range)
+  print_table(do.call(rbind, rows), "The GP on the lung's geometry")
 }
 
 # Each entry is a function of a tissue, whose `cells` are all modeled unless the function chooses.
@@ -142,5 +177,5 @@ job_million <- function() {
   ))
 }
 
-jobs <- list(growth = job_growth, wide = job_wide, million = job_million)
-run_jobs(jobs, default = c("growth", "wide"))
+jobs <- list(growth = job_growth, geometry = job_geometry, wide = job_wide, million = job_million)
+run_jobs(jobs, default = c("growth", "geometry", "wide"))

@@ -1,14 +1,15 @@
-//! Multifrontal Cholesky factors on tiles, and solves with them.
+//! Multifrontal Cholesky factors on tiles.
 
 use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 use rayon::prelude::*;
 
-use super::fronts::{Front, Plan};
+use super::fronts::Front;
 use super::sparse::Pattern;
-use super::tile::{AREA, Column, PLAIN, SIDE, SUBTRACT, TRANSPOSED, Tile, Tiles, ZERO};
-use super::tile::{add_scaled, inverse_root, product, products, times, transposed_times, triangle};
+use super::substitution::Substitution;
+use super::tile::{AREA, PLAIN, SIDE, SUBTRACT, TRANSPOSED, Tile, Tiles, ZERO};
+use super::tile::{inverse_root, product, products, triangle};
 use crate::batch::leave_if_stopped;
 use crate::error::Failure;
 use crate::math::slices::cut_out;
@@ -19,16 +20,14 @@ pub struct SparseCholesky<'a> {
     /// In place of each diagonal tile of `L` stands its transposed inverse.
     pub(super) factor: Tiles,
     spare: Vec<Tiles>,
-    reordered: Vec<f64>,
-    local: Vec<Column>,
+    scratch: Tiles,
 }
 
 impl<'a> SparseCholesky<'a> {
     pub fn new(pattern: &'a Pattern) -> Self {
         let (fronts, mut factor) = (&pattern.plan.fronts, Tiles::default());
         factor.reserve(fronts.last().map_or(0, |front| front.factor.end));
-        let local = vec![[0.0; SIDE]; fronts.iter().map(Front::height).max().unwrap_or(0)];
-        Self { pattern, factor, spare: Vec::new(), reordered: Vec::new(), local }
+        Self { pattern, factor, spare: Vec::new(), scratch: Tiles::default() }
     }
 
     /// Idle threads take subtrees. Their results are added in the same order in any case.
@@ -62,20 +61,11 @@ impl<'a> SparseCholesky<'a> {
         -2.0 * roots.map(|root| log(root, 0..4) + log(root, 4..SIDE)).sum::<f64>()
     }
 
-    /// Replaces each column `b` by `A^-1 b`. All are solved in one pass over the factor.
+    /// Replaces each column `b` by `A^-1 b`.
     pub fn solve(&mut self, columns: &mut [f64]) {
-        let (size, index_at) = (self.pattern.size(), &self.pattern.index_at);
-        self.reordered.clear();
-        for column in columns.chunks_exact(size) {
-            self.reordered.extend(index_at.iter().map(|&index| column[index as usize]));
-        }
-        pulp::Arch::new().dispatch(Substitution(self));
-        for (column, solved) in
-            columns.chunks_exact_mut(size).zip(self.reordered.chunks_exact(size))
-        {
-            for (&value, &index) in solved.iter().zip(index_at) {
-                column[index as usize] = value;
-            }
+        for columns in columns.chunks_mut(SIDE * self.pattern.size()) {
+            let (pattern, factor, scratch) = (self.pattern, &self.factor[..], &mut self.scratch);
+            pulp::Arch::new().dispatch(Substitution { pattern, factor, columns, scratch });
         }
     }
 }
@@ -205,81 +195,4 @@ fn scatter(front: &Front, rows: &[u32], tiles: &[Tile], parent: &mut [Tile]) {
             }
         }
     }
-}
-
-/// Solves with `L` and then `L'`, in elimination order.
-struct Substitution<'a, 'b>(&'a mut SparseCholesky<'b>);
-
-impl WithSimd for Substitution<'_, '_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let SparseCholesky { pattern, factor, reordered, local, .. } = self.0;
-        for front in &pattern.plan.fronts {
-            for x in reordered.chunks_exact_mut(pattern.size()) {
-                forward(simd, &pattern.plan, front, &factor[front.factor.clone()], x, local);
-            }
-        }
-        for front in pattern.plan.fronts.iter().rev() {
-            for x in reordered.chunks_exact_mut(pattern.size()) {
-                backward(simd, &pattern.plan, front, &factor[front.factor.clone()], x, local);
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn load_own(front: &Front, x: &[f64], local: &mut [Column]) {
-    local[front.own_tiles() - 1] = [0.0; SIDE];
-    local.as_flattened_mut()[..front.columns.len()].copy_from_slice(&x[front.columns.clone()]);
-}
-
-#[inline(always)]
-fn forward(
-    simd: impl Simd,
-    plan: &Plan,
-    front: &Front,
-    factor: &[Tile],
-    x: &mut [f64],
-    local: &mut [Column],
-) {
-    let own = front.own_tiles();
-    load_own(front, x, local);
-    for j in 0..own {
-        let known = times(simd, factor[triangle(j)..][..j].iter().zip(&*local));
-        let rest = add_scaled(simd, local[j], -1.0, &known);
-        local[j] = transposed_times(simd, std::iter::once((&factor[triangle(j) + j], &rest)));
-    }
-    x[front.columns.clone()].copy_from_slice(&local.as_flattened()[..front.columns.len()]);
-    let blocks = plan.below[front.below.clone()].as_chunks::<SIDE>().0;
-    for (row, steps) in factor[triangle(own)..].chunks_exact(own).zip(blocks) {
-        for (&step, known) in steps.iter().zip(times(simd, row.iter().zip(&*local))) {
-            x[step as usize] -= known;
-        }
-    }
-}
-
-#[inline(always)]
-fn backward(
-    simd: impl Simd,
-    plan: &Plan,
-    front: &Front,
-    factor: &[Tile],
-    x: &mut [f64],
-    local: &mut [Column],
-) {
-    let own = front.own_tiles();
-    load_own(front, x, local);
-    for (value, &step) in
-        local[own..].as_flattened_mut().iter_mut().zip(&plan.below[front.below.clone()])
-    {
-        *value = x[step as usize];
-    }
-    for j in (0..own).rev() {
-        let pairs = (j + 1..front.height()).map(|i| (&factor[front.row_start(i) + j], &local[i]));
-        let rest = add_scaled(simd, local[j], -1.0, &transposed_times(simd, pairs));
-        local[j] = times(simd, std::iter::once((&factor[triangle(j) + j], &rest)));
-    }
-    x[front.columns.clone()].copy_from_slice(&local.as_flattened()[..front.columns.len()]);
 }

@@ -51,7 +51,7 @@ impl Front {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Plan {
     /// Each subtree is consecutive and ends with its root. The largest child comes first, so that
     /// few fronts are open at once.
@@ -60,6 +60,8 @@ pub struct Plan {
     pub below: Vec<u32>,
     /// Where those rows lie in the parent's front.
     pub in_parent: Vec<u32>,
+    /// The rows of tiles in the largest front.
+    pub tallest: usize,
     /// Subtrees that threads may share out, in order.
     pub tasks: Vec<Range<usize>>,
 }
@@ -183,12 +185,7 @@ impl Plan {
         let columns = drafts.iter().rev().flat_map(|(draft, _)| &draft.columns);
         columns.zip(0..).for_each(|(&column, step)| step_of[column as usize] = step);
 
-        let mut plan = Self {
-            fronts: Vec::new(),
-            below: Vec::new(),
-            in_parent: Vec::new(),
-            tasks: Vec::new(),
-        };
+        let mut plan = Self::default();
         let mut has_children = vec![false; drafts.len()];
         for (draft, parent) in drafts.into_iter().rev() {
             let mut below: Vec<u32> =
@@ -207,6 +204,7 @@ impl Plan {
                 has_children: has_children[plan.fronts.len()],
             };
             front.factor.end += front.row_start(front.height());
+            plan.tallest = plan.tallest.max(front.height());
             plan.below.extend(below);
             plan.fronts.push(front);
         }

@@ -6,6 +6,8 @@ pub mod grouped;
 mod matern;
 mod range_grid;
 pub mod spde;
+#[cfg(test)]
+mod tests;
 mod tiling;
 mod vecchia;
 mod within_clusters;
