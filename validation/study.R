@@ -1,5 +1,5 @@
 # False positives of the default call when the data do not say plainly what they are. About a minute of CPU.
-# Rscript validation/study.R [nulls] [cost]
+# Rscript validation/study.R [nulls]
 
 source("bench/common.R")
 library(smiDE)
@@ -113,21 +113,6 @@ total_nulls <- function() {
   )
 }
 
-# A million cells with 30 columns of labels and numbers, as one section and as eight stacked under a meaningless name.
-cost_of_checks <- function() {
-  rows <- lapply(c(1, 8), function(n_samples) {
-    cells <- withr::with_seed(1, smiDE:::place_cells(1e6, n_samples))
-    names(cells)[3] <- "v7"
-    draw <- function(index) if (index <= 15) sample(letters, 1e6, TRUE) else stats::runif(1e6)
-    cells[paste0("column", 1:30)] <- withr::with_seed(1, lapply(1:30, draw))
-    cells$cell_ID <- paste0("c", seq_len(1e6))
-    counts <- Matrix::sparseMatrix(rep(1:100, 1e4), seq_len(1e6), x = 1, dimnames = list(1:100, cells$cell_ID))
-    data.frame(Sections = n_samples, `CPU seconds` = cpu_seconds(resolve(counts, cells)), check.names = FALSE)
-  })
-  print_table(do.call(rbind, rows), "Resolving a million cells")
-}
-
 run_jobs(list(
-  nulls = function() print_table(rbind(unit_nulls(), position_nulls(), total_nulls()), "Null studies"),
-  cost = cost_of_checks
+  nulls = function() print_table(rbind(unit_nulls(), position_nulls(), total_nulls()), "Null studies")
 ))
