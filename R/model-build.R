@@ -4,6 +4,7 @@
 # `parsed` is from `parse_formula()`, and `cells` is a data frame. `field(rows)` returns the field on those rows, or
 # NULL. `specials(rows)` returns their neighbor variables, as `neighbor_variables()` does; it is called only if the
 # formula names something that is no column. With `units`, the terms get their replicates: see `replicate_terms()`.
+# Where all have them the field is not needed, and is kept only with `always_field`.
 #
 # The result is plain data, apart from `gene_columns`, which only `fit_model()` needs:
 # * `rows`: the rows of `cells` that are modeled
@@ -14,7 +15,7 @@
 # * `strata`: the combinations of levels that occur, and the one that each cell has
 # * `design`: the fixed effects in a compact form, which `design_matrix()` expands
 build_model <- function(parsed, cells, family = "nbinom2", method = NULL, field = function(rows) NULL,
-                        specials = function(rows) NULL, units = NULL, call = caller_env()) {
+                        specials = function(rows) NULL, units = NULL, call = caller_env(), always_field = TRUE) {
   frame <- model_frame(parsed, cells, specials, call)
   n_cells <- length(frame$rows)
   variables <- describe_variables(parsed$fixed, frame, call)
@@ -49,7 +50,7 @@ build_model <- function(parsed, cells, family = "nbinom2", method = NULL, field 
   numbers <- variables_of_kind(variables, "number")
   model$inputs <- frame$inputs[predictor_names(numbers)]
   model$transforms <- vapply(numbers, function(x) deparse1(stats::makepredictcall(x$value, x$expression)), "")
-  model$field <- field(frame$rows)
+  if (always_field || !is_replicated(model)) model$field <- field(frame$rows)
   model$method <- if (is_bayesian(model)) "REML" else method %||% model$field$method %||% "REML"
   model$tests <- if (family != "gaussian") standard_tests(model) else list()
   model$gene_columns <- plan_gene_columns(model, parsed, frame, variables)

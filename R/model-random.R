@@ -50,8 +50,8 @@ center_slopes <- function(values) {
 # could not be estimated if Z were fixed is a comparison between levels. It has at most rank(Z)
 # degrees of freedom, less the rank of the fixed effects and coarser random effects that Z contains.
 #
-# Returns, for each effect, `df` and `directions`: an orthonormal basis of the coefficients whose
-# linear predictor lies in Z. A contrast is capped if it is not orthogonal to them.
+# Returns, for each effect, its random `term`, `df` and `directions`: an orthonormal basis of the
+# coefficients whose linear predictor lies in Z. A contrast is capped if it is not orthogonal to them.
 df_caps <- function(model, call) {
   if (length(model$random) == 0) {
     return(list())
@@ -61,15 +61,15 @@ df_caps <- function(model, call) {
   for (k in seq_along(caps)) {
     if (isTRUE(caps[[k]]$df < 1)) abort_unreplicated(effects[[k]], model$design, caps[[k]]$directions, call)
   }
-  Filter(length, caps)
+  Filter(function(cap) !is.null(cap$df), Map(function(cap, effect) c(cap, effect["term"]), caps, effects))
 }
 
 single_effects <- function(random) {
-  unlist(recursive = FALSE, lapply(random, function(term) {
+  unlist(recursive = FALSE, Map(function(term, index) {
     lapply(seq_along(term$effects), function(k) {
-      list(group = term$group, value = term$values[, k], name = term$group_name)
+      list(group = term$group, value = term$values[, k], name = term$group_name, term = index)
     })
-  }))
+  }, random, seq_along(random)))
 }
 
 # A function that gives the cap of one `effect` beside the model's `effects`, or NULL if it contains no fixed effect.

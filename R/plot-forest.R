@@ -109,6 +109,8 @@ fit_each_sample <- function(x, target, cell_types, term, threads, call) {
   columns <- utils::tail(make.unique(c(names(predictors), rep("column", length(own)))), length(own))
   cells <- data.frame(c(list(cell_ID = tissue$ids), predictors, stats::setNames(own, columns)), check.names = FALSE)
   settings <- x$settings
+  # A single sample needs the field that several could do without.
+  if (isFALSE(settings[["spatial_named"]])) settings$spatial <- "gp"
   # Samples that lack a type or its predictor simply have no row.
   suppressWarnings(classes = "smide_warning", suppressMessages(spatial_de(tissue$counts, formula,
     metadata = cells, cell_type = columns[1], cell_types = cell_types, sample = columns[2], coords = columns[3:4],

@@ -3,10 +3,40 @@
 
 # Returns `learned`: a plain list with a named part for each thing that is learned. The fit stores it, and the job of
 # each block is given it. A checkpoint saves it as a stage of its own.
-learn_from_genes <- function(tissue, models, settings, runner, call) {
+learn_from_genes <- function(tissue, models, plan, runner, call) {
   run_stage(runner, "learned", function() {
-    list()
+    learned <- list()
+    learned$field_shapes <- learn_field_shapes(tissue, models, plan, runner$threads)
+    learned$priors <- lapply(models, learn_model_priors, tissue, learned, runner$threads)
+    names(learned$priors) <- vapply(models, function(one) group_key(one$labels), "")
+    learned
   })
+}
+
+# The most cells and genes that each prior is learned from. A field costs twenty times the rest of a model.
+learning_sizes <- list(
+  plain = c(cells = 12000, unit_genes = 1200, effect_genes = 400),
+  field = c(cells = 2500, unit_genes = 200, effect_genes = 64)
+)
+
+# The priors of `one` model: of its variances between `units`, and then of its `effects`.
+learn_model_priors <- function(one, tissue, learned, threads) {
+  sizes <- learning_sizes[[if (is.null(one$model$field)) "plain" else "field"]]
+  one <- with_learned(thin_group(one, tissue, sizes[["cells"]], threads), tissue, learned, threads)
+  extras <- model_extras(one, learned)
+  fit_genes <- function(model, n_genes) fit_learning_genes(replace(one, "model", list(model)), tissue, n_genes, extras, threads)
+  units <- learn_unit_priors(one$model, function(model) fit_genes(model, sizes[["unit_genes"]]))
+  list(units = units, effects = learn_effect_priors(fit_genes(with_unit_priors(one$model, units), sizes[["effect_genes"]])))
+}
+
+# `one` model as it is fitted and stored, with all that has been learned so far.
+with_learned <- function(one, tissue, learned, threads) {
+  priors <- learned[["priors"]][[group_key(one$labels)]]
+  one$model$field <- warped_field(one, tissue, learned[["field_shapes"]], threads)
+  one$model <- with_unit_priors(one$model, priors[["units"]])
+  one$model$effect_priors <- priors[["effects"]]
+  one$model$fit_unadjusted <- !is.null(one$model$field)
+  one
 }
 
 # The parts that `learned` adds to the engine's problem for `one` model, which has its `labels` and `cells`.

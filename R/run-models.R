@@ -4,6 +4,7 @@
 # place in the fit, with the status "overlap" and no estimates.
 fit_models <- function(models, tissue, genes, filtered, learned, runner, call) {
   targets <- rownames(tissue$counts)[genes]
+  models <- lapply(models, with_learned, tissue, learned, runner$threads)
   partial <- is_partly_measured(tissue)[genes]
   shared <- list(learned = learned, models = lapply(models, function(one) {
     skipped <- targets[which(partial | filtered[, one$labels$cell_type])]

@@ -108,7 +108,7 @@ build_group <- function(plan, tissue, cells, threads, call) {
   units <- if (plan$replicates) units_in_rows(plan$units, cells)
   # A design that these cells cannot support costs only their group.
   model <- rlang::try_fetch(
-    build_model(parsed, table, plan$family, NULL, field, specials, units, call),
+    build_model(parsed, table, plan$family, NULL, field, specials, units, call, always_field = plan$spatial_named),
     smide_error_design = identity, smide_error_cells = identity, smide_error_coordinates = identity
   )
   if (inherits(model, "error")) {

@@ -21,7 +21,7 @@ refit_genes <- function(fit, one, targets, neighbors = TRUE, spatial = TRUE, kee
   }
   model$gene_columns <- list(in_engine = TRUE, covariates = covariates)
   if (!spatial) {
-    model$field <- NULL
+    model$field <- model$moderation <- NULL
     model$random <- model$df_caps <- list()
   }
   fit_genes <- function(counts) {

@@ -24,6 +24,9 @@
 #' | `mean_count_numerator`, `mean_count_denominator` | The mean count on each side |
 #' | `field_sd` | The SD of the spatial field, on the scale of the linear predictor |
 #'
+#' `log2_fold_change_shrunk` is the estimate drawn toward zero by a prior learned across genes, most where it is least
+#' certain; rank and plot by it. If a field was fitted, `log2_fold_change_unadjusted` is the estimate without it.
+#'
 #' `sample` and the further columns of [test_contrasts()] follow. The status `"overlap"` marks a gene that the filter
 #' left out, and `"no_counts"` one that the type does not express. `"separation"` means that one side has no counts:
 #' the estimate is then penalized, and the test is valid. [results()] lists the rest.
@@ -34,6 +37,9 @@
 #' subjects, samples (`section`), separate `pieces` of tissue and `cells`, and `notes` say how they were found.
 #' `replicates` gives, for each type and term, the kind of `unit` that replicates it and their number. `scope` says if
 #' the result holds for these samples only.
+#'
+#' Its `detectable` has the fold change that a `typical` gene, and one of the `best` measured tenth, would need to be
+#' found with a chance of 80% if no other gene changed. `findings` are sentences on the field, the priors and power.
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 1500, n_genes = 20, niches = c("core", "edge", "stroma"))
 #' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, cell_types = "tumor", threads = 1)
@@ -96,6 +102,10 @@ summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
   groups$significant <- for_tested(tabulate(match(group_names(hits), group_names(groups)[tested]), sum(tested)))
   groups$failed <- length(object$targets) - groups$filtered - groups$tested
   groups$formula <- for_tested(vapply(object$models, function(one) one$fit$model$formula, ""))
+  by_model <- split(table, factor(group_names(table), group_names(groups)[tested]))
+  detectable <- detectable_table(object, by_model, alpha)
+  findings <- c(learned_notes(object, by_model), power_notes(object, detectable, groups$significant[tested]))
+  replicated <- all(vapply(object$models, function(one) is_replicated(one$fit$model), TRUE))
   tissue <- object$tissue
   settings <- c(object$settings, list(
     radius = tissue$radius, n_cells = length(tissue$ids), n_genes = length(object$targets),
@@ -106,7 +116,8 @@ summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
     list(
       settings = settings, cell_types = groups, study = study_table(tissue), notes = as.character(tissue[["notes"]]),
       replicates = replicate_table(object), scope = scope_notes(object),
-      cautions = model_caveats(settings$family, settings$spatial)
+      cautions = model_caveats(settings$family, if (!replicated) settings$spatial), detectable = detectable,
+      findings = findings
     ),
     class = "smide_spatial_de_summary"
   )
@@ -190,7 +201,7 @@ print.smide_spatial_de_summary <- function(x, ...) {
   remarks <- c(
     paste("Not tested:", describe_groups(untested, group_problems[untested$status], TRUE), recycle0 = TRUE),
     describe_groups(groups[noted, ], groups$note[noted], !all(noted[tested])),
-    x$cautions
+    x$findings, x$cautions
   )
   if (length(remarks) > 0) writeLines(c("", strwrap(remarks, exdent = 2)))
   invisible(x)
@@ -206,13 +217,4 @@ describe_replicates <- function(replicates) {
       paste0("Replicates of ", rows$term[1], ": ", paste(units, collapse = "; "))
     }, "")
   }
-}
-
-# Each distinct text once. Unless one holds for all, the groups that it is about follow it.
-describe_groups <- function(groups, text, named = FALSE) {
-  members <- split(group_names(groups), factor(text, unique(text)))
-  if (length(members) == 1 && !named) {
-    return(names(members))
-  }
-  paste0(names(members), " (", vapply(members, toString, ""), ")", recycle0 = TRUE)
 }

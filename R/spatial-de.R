@@ -14,7 +14,15 @@
 #'   without enough samples, separate pieces of tissue in which the term is constant. A term that varies within the
 #'   units needs three of them. With fewer, the result holds for these samples only. Random terms that you write are
 #'   added to these.
-#' * The spatial field, which never spans two samples.
+#' * The spatial field, which never spans two samples. Where samples replicate every term it is left out, unless you
+#'   name `spatial`: their differences include it, and it would take up the effects of large regions.
+#'
+#' @section What is learned from all genes:
+#' These come from a fixed set of the genes of `x`, whatever the `targets`, so pass the whole panel.
+#' * Priors for the variances between subjects or samples, which give small studies most of their power. With fewer
+#'   than 10 genes, or `replicates = FALSE`, each gene is tested on its own.
+#' * The shape of each sample's field, which can be long and thin, and follow straight or curved layers.
+#' * A prior for the effects, which gives `log2_fold_change_shrunk`.
 #'
 #' A column of cluster numbers is taken as a factor. Where whole numbers could be labels or amounts, the call stops and
 #' asks for `factor()` or `as.numeric()`.
@@ -140,10 +148,11 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   for (one in built$models) check_table_size(n_default_contrasts(one$model), length(genes))
 
   runner <- start_run(runner, tissue$counts, genes, analysis_inputs(settings, plan, tissue, built$models), call)
-  learned <- learn_from_genes(tissue, built$models, settings, runner, call)
+  learned <- learn_from_genes(tissue, built$models, plan, runner, call)
   models <- fit_models(built$models, tissue, genes, overlap$ratio > max_overlap_ratio, learned, runner, call)
   panels <- fit_panels(study, genes, tissue$radius, spatial_de, given)
 
+  if (all(vapply(models, function(one) is.null(one$fit$model$field), TRUE))) settings$spatial <- "none"
   settings <- c(settings, list(
     term = models[[1]]$fit$model$first_term, cell_type = cell_type, sample_source = study$sample_source,
     subject_source = study[["subject_source"]], assay = study$assay, neighbors_per_cell = overlap$neighbors_per_cell

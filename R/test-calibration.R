@@ -7,6 +7,7 @@
 #' covariance, an effect per sample, and an effect per level of each random term. The field and the
 #' sample effects are there whether or not the model allows for them, so a model that ignores them is
 #' shown up. Null genes do not leak between cells, and are fitted without the neighbor variables.
+#' If the fit has priors for its variances, the null genes learn their own.
 #'
 #' The detectable fold change is the smallest that is found with probability `power` by a test whose
 #' false-positive rate is `alpha`. It comes from the errors of the null genes' estimates. If the model
@@ -20,7 +21,8 @@
 #'   are the 10%, 50% and 90% quantiles of the fitted genes' means.
 #' @param field_sd,field_range The field's SD on the natural-log scale, and the distance at which its
 #'   correlation is `1 / e`. The default range is a tenth of a typical sample's width.
-#' @param sample_sd The SD of the effects of samples and of random terms, on the natural-log scale.
+#' @param sample_sd The SD of the effects of samples and of random terms, on the natural-log scale. By default each
+#'   null gene draws its own from the priors that [spatial_de()] learned; without those it is 0.3.
 #' @param alpha,power The significance level, and the power at which a fold change counts as detectable.
 #' @param metadata,coords,sample Needed only if the fit does not know where its cells are: the table of
 #'   cells, and its columns with the coordinates and the sample. [smi_de()] remembers those of its
@@ -44,7 +46,7 @@
 #' plot(calibration)
 #' @export
 check_calibration <- function(fit, comparison = NULL, term = NULL, n_genes = 600, mean_counts = NULL, field_sd = 0.5,
-                              field_range = NULL, sample_sd = 0.3, alpha = 0.05, power = 0.8, metadata = NULL,
+                              field_range = NULL, sample_sd = NULL, alpha = 0.05, power = 0.8, metadata = NULL,
                               coords = c("x", "y"), sample = NULL, seed = 1, threads = NULL, verbose = interactive()) {
   call <- rlang::current_env()
   comparison <- resolve_comparison(comparison, call)
@@ -52,7 +54,7 @@ check_calibration <- function(fit, comparison = NULL, term = NULL, n_genes = 600
   for (mean_count in mean_counts) check_number(mean_count, "mean_counts", min = 0, max = 1e5, above = TRUE)
   check_number(field_sd, "field_sd", min = 0, max = 3)
   if (!is.null(field_range)) check_number(field_range, "field_range", min = 0, above = TRUE)
-  check_number(sample_sd, "sample_sd", min = 0, max = 3)
+  if (!is.null(sample_sd)) check_number(sample_sd, "sample_sd", min = 0, max = 3)
   check_level(alpha, "alpha", call)
   check_level(power, "power", call)
   check_number(seed, "seed", min = -.Machine$integer.max, max = .Machine$integer.max, whole = TRUE)
@@ -67,9 +69,16 @@ check_calibration <- function(fit, comparison = NULL, term = NULL, n_genes = 600
     plan_null_genes(one$fit, layout, term, n_genes, mean_counts, field_sd, field_range, sample_sd, call)
   })
   tests <- with_fixed_seed(seed, lapply(plans, function(plan) {
-    null_fit <- fit_model(plan$model, simulate_null_genes(plan), seq_along(plan$model$rows), seq_len(n_genes),
-      response_scale = plan$model$response_scale, keep_field = FALSE, threads = threads, verbose = verbose, call = call
-    )
+    counts <- simulate_null_genes(plan)
+    fit_genes <- function(model, genes = seq_len(n_genes), once = FALSE) {
+      fit_model(model, counts, seq_along(model$rows), genes, model$response_scale, FALSE, threads, verbose, call, once = once)
+    }
+    if (!is.null(plan$model[["moderation"]])) {
+      learning <- evenly_spaced(seq_len(n_genes), plan$model$moderation$priors[[1]]$n_genes)
+      moderation <- learn_unit_priors(plan$model, function(model) fit_genes(model, learning, TRUE))
+      plan$model$moderation <- moderation %||% plan$model$moderation
+    }
+    null_fit <- fit_genes(plan$model)
     tidy <- tidy_contrasts(null_fit, comparison, term, call = call)
     table <- fold_change_table(tidy, plan$model$family)
     c(list(mean_count = plan$gene_means[match(tidy$target, null_fit$targets)]), table[null_test_columns])
@@ -108,6 +117,9 @@ layout_from_metadata <- function(layout, metadata, coords, sample, call) {
 plan_null_genes <- function(fit, layout, term, n_genes, mean_counts, field_sd, field_range, sample_sd, call) {
   model <- without_gene_columns(fit$model)
   check_known(term, names(model$terms), "term", "a term that is the same for every gene", call)
+  model$fit_unadjusted <- NULL
+  # A field that was learned to be long and thin is drawn so.
+  if (isTRUE(model$field[["is_warped"]])) layout$coords <- model$field$coords
   if (field_sd > 0 && (is.null(layout$coords) || !all(is.finite(layout$coords)))) {
     abort_smide(
       c(
@@ -126,26 +138,31 @@ plan_null_genes <- function(fit, layout, term, n_genes, mean_counts, field_sd, f
   }
   if (model$family == "gaussian") model$offset <- numeric(n_cells)
   exposure <- exp(model$offset - max(model$offset)) / (model$response_scale %||% 1)
-  groups <- c(list(layout$sample), lapply(model$random, `[[`, "group"))
-  groups <- unique(lapply(Filter(length, groups), function(group) match(group, unique(group))))
+  gene_means <- sort(rep_len(mean_counts %||% typical_mean_counts(fit), n_genes))
   sizes <- if (model$family == "nbinom2") fit$engine$dispersion[has_estimates(fit)]
   list(
     model = model, coords = layout$coords, samples = samples, exposure = rep_len(exposure / mean(exposure), n_cells),
-    groups = Filter(function(group) max(group) > 1, groups),
-    gene_means = sort(rep_len(mean_counts %||% typical_mean_counts(fit), n_genes)),
+    effects = null_effects(model, layout$sample, sample_sd), gene_means = gene_means,
     n_cells = n_cells, n_samples = length(samples), size = if (length(sizes) > 0) stats::median(sizes) else 5,
-    field_sd = field_sd, field_range = field_range %||% NA_real_, sample_sd = sample_sd
+    field_sd = field_sd, field_range = field_range %||% NA_real_, sample_sd = sample_sd %||% if (has_drawn_variances(model)) NA_real_ else default_sample_sd
   )
 }
 
-# The same model without the columns that change with the gene.
-without_gene_columns <- function(model) {
-  by_gene <- names(Filter(function(number) number$by_gene, model$numbers))
-  model$design$columns <- lapply(model$design$columns, `[`, !model$design$columns$by_gene)
-  model$terms <- Filter(function(predictors) !any(predictors %in% by_gene), model$terms)
-  model$gene_columns <- list(in_engine = TRUE, covariates = list())
-  if (length(model$tests) > 0) model$tests <- standard_tests(model)
-  model
+default_sample_sd <- 0.3
+
+# The priors of a Gaussian model are not on the log scale.
+has_drawn_variances <- function(model) !is.null(model[["moderation"]]) && model$family != "gaussian"
+
+# The random effects of the null genes, each with its `group`, its `values`, and an `sd` or a `prior` for its variance.
+null_effects <- function(model, sample, sample_sd) {
+  drawn <- if (is.null(sample_sd) && has_drawn_variances(model)) model$moderation$terms
+  learned <- Map(function(term, prior) {
+    list(group = term$group, values = drop(term$values) / sqrt(mean(term$values^2)), prior = prior)
+  }, model$random[drawn], model$moderation$priors[seq_along(drawn)])
+  recode <- function(groups) unique(lapply(Filter(length, groups), function(group) match(group, unique(group))))
+  others <- recode(c(list(sample), lapply(model$random, `[[`, "group")))
+  others <- Filter(function(group) max(group) > 1, setdiff(others, recode(lapply(learned, `[[`, "group"))))
+  c(learned, lapply(others, function(group) list(group = group, values = 1, sd = sample_sd %||% default_sample_sd)))
 }
 
 typical_mean_counts <- function(fit) {
@@ -164,8 +181,12 @@ simulate_null_genes <- function(plan) {
   counts <- stack_genes(length(plan$gene_means), plan$n_cells, function(gene) {
     link <- numeric(plan$n_cells)
     for (sample in seq_along(fields)) link[plan$samples[[sample]]] <- fields[[sample]]()
-    for (group in plan$groups) link <- link + stats::rnorm(max(group), sd = plan$sample_sd)[group]
-    variance <- plan$field_sd^2 + length(plan$groups) * plan$sample_sd^2
+    variance <- plan$field_sd^2
+    for (effect in plan$effects) {
+      sd <- effect[["sd"]] %||% sqrt(draw_variance(effect$prior, log(plan$gene_means[gene])))
+      link <- link + effect$values * stats::rnorm(max(effect$group), sd = sd)[effect$group]
+      variance <- variance + sd^2
+    }
     draw_counts(plan$gene_means[gene] * plan$exposure * exp(link - variance / 2), plan$size)
   })
   rownames(counts) <- paste0("null_", seq_along(plan$gene_means))

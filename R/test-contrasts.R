@@ -72,13 +72,19 @@ test_contrasts <- function(fit, comparison = NULL, term = NULL, by = NULL, contr
     abort_smide("A joint test has no fold change, so it cannot have a {.arg min_fold_change}.", "argument")
   }
   models <- fitted_models(fit, call)
-  tables <- Map(function(one, tidy) {
+  contrasts_of <- function(models) contrasts_of_models(models, comparison, term, by, contrasts, prior_sd, call)
+  has_unadjusted <- any(vapply(models, function(one) !is.null(one$fit$engine[["unadjusted_coefficients"]]), TRUE))
+  unadjusted <- if (has_unadjusted) contrasts_of(lapply(models, without_field_estimates)) else list(NULL)
+  tables <- Map(function(one, tidy, unadjusted) {
     if (min_fold_change > 1 && "numerator_df" %in% names(tidy)) {
       abort_smide("A curve has no one fold change, so it cannot have a {.arg min_fold_change}.", "argument", call = call)
     }
     if (min_fold_change > 1) tidy$p_value <- threshold_p_value(tidy, log(min_fold_change))
-    fold_change_table(tidy, one$fit$model$family, level)
-  }, models, contrasts_of_models(models, comparison, term, by, contrasts, prior_sd, call))
+    others <- list(
+      log2_fold_change_shrunk = shrunk_effects(tidy, one$fit), log2_fold_change_unadjusted = unadjusted$log_fold_change
+    )
+    c(fold_change_table(tidy, one$fit$model$family, level), lapply(Filter(length, others), `/`, log(2)))
+  }, models, contrasts_of(models), unadjusted)
   with_panel_rows(fit, stack_models(models, tables), function(panel) {
     test_contrasts(panel,
       comparison = comparison, term = term %||% fit$settings$term, by = by, contrasts = contrasts,

@@ -2,11 +2,15 @@
 #'
 #' Combines each gene's log fold changes from several samples with inverse-variance weights.
 #'
-#' The default treats the samples as a draw from a population in which the effect varies. It estimates
-#' that variance by REML and uses the Knapp-Hartung t test, with a standard error that is never below that of
-#' the weights alone. Its degrees of freedom are one fewer than the effective number of samples, which is
-#' smaller than their number where a few large samples carry most of the weight. `method = "fixed"` assumes one common effect and
-#' uses a z test; its result holds for these samples only.
+#' The default treats the samples as a draw from a population in which the effect varies. A prior for that variance is
+#' learned from all the genes of a cell type in `fits`, and each test is averaged over the gene's posterior.
+#'
+#' With fewer than 10 genes, or `moderate = FALSE`, each gene stands alone. The variance is then estimated by REML, and
+#' the test is Knapp and Hartung's, with a standard error that is never below that of the weights alone. Its degrees of
+#' freedom are one fewer than the effective number of samples, which is smaller than their number where a few large
+#' samples carry most of the weight.
+#'
+#' `method = "fixed"` assumes one common effect and uses a z test; its result holds for these samples only.
 #'
 #' A sample that lacks a level, or in which a gene could not be fitted, is left out of the contrasts
 #' that need it. For one level against the rest, the rest is the other levels that each sample has; use
@@ -18,6 +22,7 @@
 #'   `log2_fold_change` and `se`.
 #' @param comparison `"pairwise"`, `"one_vs_rest"` or `"coefficients"`, with the default of [test_contrasts()].
 #' @param method `"random"` or `"fixed"` effects.
+#' @param moderate Whether the genes share a prior for the variance between samples.
 #' @inheritParams test_contrasts
 #' @return A data frame with a row per gene and contrast (and `cell_type`): the pooled `log2_fold_change`,
 #'   its `se`, `conf_low` and `conf_high`, `df`, `p_value`, `p_adjusted` (Benjamini-Hochberg within a cell
@@ -37,10 +42,11 @@
 #' head(meta_analysis(fits))
 #' @export
 meta_analysis <- function(fits, comparison = NULL, term = NULL, by = NULL, contrasts = NULL,
-                          method = c("random", "fixed"), level = 0.95) {
+                          method = c("random", "fixed"), level = 0.95, moderate = TRUE) {
   call <- rlang::current_env()
   method <- match_choice(method, c("random", "fixed"), "method")
   check_level(level, "level", call)
+  check_flag(moderate, "moderate")
   effects <- if (is.data.frame(fits)) {
     as.data.frame(fits)
   } else {
@@ -60,7 +66,10 @@ meta_analysis <- function(fits, comparison = NULL, term = NULL, by = NULL, contr
     spread <- function(values, absent) {
       replace(matrix(absent, max(group), max(places[, 2])), places[usable, , drop = FALSE], values[usable])
     }
-    pool_effects(spread(estimate, 0), spread(se^2, Inf), method)
+    estimates <- spread(estimate, 0)
+    variances <- spread(se^2, Inf)
+    pooled <- pool_effects(estimates, variances, method)
+    if (moderate && method == "random") moderate_pooled(pooled, estimates, variances, effects[!duplicated(group), ]) else pooled
   }
   pooled <- pool(effects$log2_fold_change, effects$se)
   has_difference <- all(c("difference", "difference_se") %in% names(effects))
@@ -198,6 +207,23 @@ pool_effects <- function(effects, variances, method) {
     estimate = known(fit$mean), se = known(sqrt(scatter / fit$total)), df = known(test_df),
     n_samples = n_samples, heterogeneity = lapply(heterogeneity, known)
   )
+}
+
+# Gives the `pooled` effects the variance between samples that the genes of their cell type suggest together. `labels`
+# has a row for each. The heterogeneity stays the gene's own.
+moderate_pooled <- function(pooled, effects, variances, labels) {
+  cell_type <- as.character(labels[["cell_type"]] %||% character(nrow(labels)))
+  several <- which(pooled$n_samples > 1)
+  for (rows in split(several, match(cell_type, cell_type)[several])) {
+    own <- list(effects = effects[rows, , drop = FALSE], variances = variances[rows, , drop = FALSE])
+    moderated <- moderate_between_samples(own$effects, own$variances, length(unique(labels$target[rows])))
+    if (is.null(moderated)) next
+    fit <- weighted_fit(own$effects, own$variances, moderated$variance)
+    pooled$estimate[rows] <- fit$mean
+    pooled$se[rows] <- 1 / sqrt(fit$total)
+    pooled$df[rows] <- moderated$df
+  }
+  pooled
 }
 
 weighted_fit <- function(effects, variances, between) {

@@ -40,6 +40,9 @@ second over the first, a larger one gives each level against the rest, and a num
 }
 
 
+\code{log2_fold_change_shrunk} is the estimate drawn toward zero by a prior learned across genes, most where it is least
+certain; rank and plot by it. If a field was fitted, \code{log2_fold_change_unadjusted} is the estimate without it.
+
 \code{sample} and the further columns of \code{\link[=test_contrasts]{test_contrasts()}} follow. The status \code{"overlap"} marks a gene that the filter
 left out, and \code{"no_counts"} one that the type does not express. \code{"separation"} means that one side has no counts:
 the estimate is then penalized, and the test is valid. \code{\link[=results]{results()}} lists the rest.
@@ -50,6 +53,9 @@ contrast and \code{failed} (which includes those without counts), its \code{form
 subjects, samples (\code{section}), separate \code{pieces} of tissue and \code{cells}, and \code{notes} say how they were found.
 \code{replicates} gives, for each type and term, the kind of \code{unit} that replicates it and their number. \code{scope} says if
 the result holds for these samples only.
+
+Its \code{detectable} has the fold change that a \code{typical} gene, and one of the \code{best} measured tenth, would need to be
+found with a chance of 80\% if no other gene changed. \code{findings} are sentences on the field, the priors and power.
 }
 \description{
 \code{as.data.frame()} gives a row for each cell type, gene and contrast. \code{tidy()} gives the same rows under broom's

@@ -12,7 +12,7 @@ check_calibration(
   mean_counts = NULL,
   field_sd = 0.5,
   field_range = NULL,
-  sample_sd = 0.3,
+  sample_sd = NULL,
   alpha = 0.05,
   power = 0.8,
   metadata = NULL,
@@ -41,7 +41,8 @@ are the 10\%, 50\% and 90\% quantiles of the fitted genes' means.}
 \item{field_sd, field_range}{The field's SD on the natural-log scale, and the distance at which its
 correlation is \code{1 / e}. The default range is a tenth of a typical sample's width.}
 
-\item{sample_sd}{The SD of the effects of samples and of random terms, on the natural-log scale.}
+\item{sample_sd}{The SD of the effects of samples and of random terms, on the natural-log scale. By default each
+null gene draws its own from the priors that \code{\link[=spatial_de]{spatial_de()}} learned; without those it is 0.3.}
 
 \item{alpha, power}{The significance level, and the power at which a fold change counts as detectable.}
 
@@ -75,6 +76,7 @@ Each null gene is negative binomial, with the fit's offset, a spatial field with
 covariance, an effect per sample, and an effect per level of each random term. The field and the
 sample effects are there whether or not the model allows for them, so a model that ignores them is
 shown up. Null genes do not leak between cells, and are fitted without the neighbor variables.
+If the fit has priors for its variances, the null genes learn their own.
 
 The detectable fold change is the smallest that is found with probability \code{power} by a test whose
 false-positive rate is \code{alpha}. It comes from the errors of the null genes' estimates. If the model

@@ -11,7 +11,8 @@ meta_analysis(
   by = NULL,
   contrasts = NULL,
   method = c("random", "fixed"),
-  level = 0.95
+  level = 0.95,
+  moderate = TRUE
 )
 }
 \arguments{
@@ -32,6 +33,8 @@ a row per contrast.}
 \item{method}{\code{"random"} or \code{"fixed"} effects.}
 
 \item{level}{The level of the confidence intervals.}
+
+\item{moderate}{Whether the genes share a prior for the variance between samples.}
 }
 \value{
 A data frame with a row per gene and contrast (and \code{cell_type}): the pooled \code{log2_fold_change},
@@ -48,11 +51,15 @@ For the Gaussian family the test and the heterogeneity are those of the pooled \
 Combines each gene's log fold changes from several samples with inverse-variance weights.
 }
 \details{
-The default treats the samples as a draw from a population in which the effect varies. It estimates
-that variance by REML and uses the Knapp-Hartung t test, with a standard error that is never below that of
-the weights alone. Its degrees of freedom are one fewer than the effective number of samples, which is
-smaller than their number where a few large samples carry most of the weight. \code{method = "fixed"} assumes one common effect and
-uses a z test; its result holds for these samples only.
+The default treats the samples as a draw from a population in which the effect varies. A prior for that variance is
+learned from all the genes of a cell type in \code{fits}, and each test is averaged over the gene's posterior.
+
+With fewer than 10 genes, or \code{moderate = FALSE}, each gene stands alone. The variance is then estimated by REML, and
+the test is Knapp and Hartung's, with a standard error that is never below that of the weights alone. Its degrees of
+freedom are one fewer than the effective number of samples, which is smaller than their number where a few large
+samples carry most of the weight.
+
+\code{method = "fixed"} assumes one common effect and uses a z test; its result holds for these samples only.
 
 A sample that lacks a level, or in which a gene could not be fitted, is left out of the contrasts
 that need it. For one level against the rest, the rest is the other levels that each sample has; use

@@ -108,7 +108,19 @@ cell's rate, apart from what a field that all types share would do. For the pape
 without enough samples, separate pieces of tissue in which the term is constant. A term that varies within the
 units needs three of them. With fewer, the result holds for these samples only. Random terms that you write are
 added to these.
-\item The spatial field, which never spans two samples.
+\item The spatial field, which never spans two samples. Where samples replicate every term it is left out, unless you
+name \code{spatial}: their differences include it, and it would take up the effects of large regions.
+}
+}
+
+\section{What is learned from all genes}{
+
+These come from a fixed set of the genes of \code{x}, whatever the \code{targets}, so pass the whole panel.
+\itemize{
+\item Priors for the variances between subjects or samples, which give small studies most of their power. With fewer
+than 10 genes, or \code{replicates = FALSE}, each gene is tested on its own.
+\item The shape of each sample's field, which can be long and thin, and follow straight or curved layers.
+\item A prior for the effects, which gives \code{log2_fold_change_shrunk}.
 }
 
 A column of cluster numbers is taken as a factor. Where whole numbers could be labels or amounts, the call stops and

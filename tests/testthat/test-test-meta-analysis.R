@@ -10,7 +10,7 @@ test_that("pooled effects and heterogeneity match metafor", {
   skip_if_not_installed("metafor")
   effects <- simulate_effects(20, 5, 0.2)[-c(1, 2, 22, 42), ]
   for (method in c("random", "fixed")) {
-    actual <- meta_analysis(effects, method = method)
+    actual <- meta_analysis(effects, method = method, moderate = FALSE)
     expected <- t(vapply(as.character(actual$target), function(gene) {
       oracle <- metafor::rma(log2_fold_change,
         sei = se, data = effects[effects$target == gene, ], control = list(threshold = 1e-10, maxiter = 1000),

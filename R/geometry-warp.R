@@ -1,0 +1,195 @@
+# Layers in a section, and the map under which a field that follows them becomes round.
+#
+# The depth d(s) through the layers is linear in the place s if they are straight, and a thin-plate spline if they
+# curve. Two cells are `sqrt((d(s) - d(t))^2 + along^2 |s - t|^2)` apart, and the product of their residuals is fitted
+# as `height * exp(-that distance) + floor`. `layers` holds the coefficients of the `depth`, and `along`.
+#
+# `places` are a section's coordinates, centered and with a root mean square of 1.
+
+n_depth_knots <- 40
+max_field_ratio <- 20
+# What a spline's bending energy costs, relative to its squared slope, in squared errors of one pair.
+bending_weight <- 50
+
+depth_basis <- function(places, knots) {
+  if (is.null(knots)) {
+    return(places)
+  }
+  squared <- pmax(squared_distances(places, knots$places), 1e-300)
+  cbind(places, (squared * log(squared)) %*% knots$combinations)
+}
+
+squared_distances <- function(from, to) outer(from[, 1], to[, 1], `-`)^2 + outer(from[, 2], to[, 2], `-`)^2
+
+# The `basis` of the depth at the `places`, with its slopes in `x` and `y`.
+depth_frame <- function(places, knots = NULL) {
+  basis <- depth_basis(places, knots)
+  slope <- function(move) (depth_basis(sweep(places, 2, move, `+`), knots) - basis) / sum(move)
+  list(places = places, knots = knots, basis = basis, x = slope(c(1e-7, 0)), y = slope(c(0, 1e-7)))
+}
+
+depth_slopes <- function(frame, depth) cbind(frame$x %*% depth, frame$y %*% depth)
+
+# Knots that are spread over the places, each the farthest from those before it. In their `combinations`, a spline's
+# bending energy is the sum of its squared coefficients.
+spline_knots <- function(places) {
+  chosen <- which.max(rowSums(places^2))
+  gap <- Inf
+  for (k in seq_len(n_depth_knots - 1)) {
+    gap <- pmin(gap, squared_distances(places, places[chosen[k], , drop = FALSE]))
+    chosen[k + 1] <- which.max(gap)
+  }
+  knots <- list(places = places[chosen, ], combinations = diag(n_depth_knots))
+  free <- qr.Q(qr(cbind(1, knots$places)), complete = TRUE)[, -(1:3)]
+  energy <- eigen(crossprod(free, depth_basis(knots$places, knots)[, -(1:2)] %*% free), symmetric = TRUE)
+  kept <- energy$values > 1e-9 * energy$values[1]
+  knots$combinations <- free %*% sweep(energy$vectors[, kept, drop = FALSE], 2, sqrt(energy$values[kept]), `/`)
+  knots
+}
+
+pair_differences <- function(values, pairs) values[pairs$first, , drop = FALSE] - values[pairs$second, , drop = FALSE]
+
+pair_distances <- function(places, pairs) sqrt(rowSums(pair_differences(places, pairs)^2))
+
+# A function that takes from values of pairs their mean over the pairs of the same first cell. The field's level
+# there raises all of those products alike, which is noise.
+cell_centering <- function(pairs) {
+  of_cell <- Matrix::sparseMatrix(pairs$first, seq_along(pairs$first), x = 1)
+  means <- of_cell / pmax(Matrix::rowSums(of_cell), 1)
+  function(values) values - drop(as.matrix(means %*% values)[pairs$first, ])
+}
+
+# The multiple of the pairs' `distance` at which `exp(-distance)` follows their products best.
+best_decay <- function(distance, pairs, center) {
+  distance <- distance / mean(distance)
+  agreement <- function(log_scale) stats::cor(center(exp(-exp(log_scale) * distance)), pairs$product)
+  exp(stats::optimize(agreement, c(-2.5, 1.5), maximum = TRUE, tol = 0.05)$maximum) * distance
+}
+
+# A direction is a complex number with twice its angle, since a layer runs both ways.
+pair_headings <- function(places, pairs) {
+  gap <- drop(pair_differences(places, pairs) %*% c(1, 1i))
+  (gap / Mod(gap))^2
+}
+
+across_direction <- function(doubled) cbind(-sin(Arg(doubled) / 2), cos(Arg(doubled) / 2))
+
+# Each pair's vote on the direction of the layers. Among neighbors in all directions, products are highest along them.
+direction_votes <- function(places, pairs) {
+  center <- cell_centering(pairs)
+  distance <- log(pair_distances(places, pairs))
+  excess <- stats::lm.fit(center(cbind(distance, distance^2)), center(pairs$product))$residuals
+  excess * pair_headings(places, pairs)
+}
+
+# The `doubled` direction that wins around each knot, the `windows` (knots x cells) that say what is around it, and how
+# `near` the knots are to each other.
+local_directions <- function(places, knots, pairs, votes) {
+  between <- squared_distances(knots$places, knots$places)
+  width <- mean(apply(between + diag(Inf, nrow(between)), 1, min)) + 1e-12
+  windows <- exp(-2 * squared_distances(knots$places, places) / width)
+  of_cell <- rowsum(cbind(Re(votes), Im(votes)), pairs$first)
+  doubled <- drop(windows[, sort(unique(pairs$first))] %*% of_cell %*% c(1, 1i))
+  list(doubled = doubled, windows = windows, near = exp(-between / width))
+}
+
+# A first depth: the one whose slope is nearest to a unit vector across the local directions.
+first_depth <- function(frame, pairs) {
+  votes <- direction_votes(frame$places, pairs)
+  if (is.null(frame$knots)) {
+    return(drop(across_direction(sum(votes))))
+  }
+  local <- local_directions(frame$places, frame$knots, pairs, votes)
+  weights <- sqrt(Mod(local$doubled) / mean(Mod(local$doubled)))
+  normals <- across_direction(local$doubled) * weights
+  normals <- normals * agreeing_signs(tcrossprod(normals) * local$near)
+  windows <- local$windows / rowSums(local$windows)
+  slopes <- rbind(windows %*% frame$x, windows %*% frame$y) * weights
+  bending <- diag(c(1e-6, 1e-6, rep(0.1, ncol(slopes) - 2)))
+  drop(solve(crossprod(slopes) + bending, crossprod(slopes, as.vector(normals))))
+}
+
+# Signs under which the strongest entries of the symmetric `agreement` are positive, chosen one at a time.
+agreeing_signs <- function(agreement) {
+  signs <- replace(numeric(nrow(agreement)), which.max(diag(agreement)), 1)
+  for (step in seq_len(nrow(agreement) - 1)) {
+    pull <- drop(agreement %*% signs)
+    strongest <- which.max(ifelse(signs == 0, abs(pull), -1))
+    signs[strongest] <- if (pull[strongest] < 0) -1 else 1
+  }
+  signs
+}
+
+# Damped Gauss-Newton steps of the penalized least-squares fit to `pairs`.
+refine_layers <- function(layers, frame, pairs, n_steps = 2) {
+  across <- pair_differences(frame$basis, pairs)
+  apart <- rowSums(across[, 1:2]^2)
+  own <- seq_along(layers$depth)
+  center <- cell_centering(pairs)
+  product <- center(pairs$product)
+  distance <- sqrt(drop(across %*% layers$depth)^2 + layers$along^2 * apart)
+  layers <- lapply(layers, `*`, mean(best_decay(distance, pairs, center)) / mean(distance))
+  steepness <- mean(rowSums(depth_slopes(frame, layers$depth)^2)) + layers$along^2
+  bending <- c(0, 0, rep(bending_weight * mean(product^2) / steepness, length(own) - 2), 0)
+  evaluate <- function(settings) {
+    rise <- drop(across %*% settings[own])
+    distance <- sqrt(rise^2 + settings[-own]^2 * apart) + 1e-12
+    shape <- center(exp(-distance))
+    height <- max(sum(shape * product) / max(sum(shape^2), 1e-300), 0)
+    residual <- product - height * shape
+    list(
+      settings = settings, rise = rise, slope = -height * exp(-distance) / distance, residual = residual,
+      loss = sum(residual^2) + sum(bending * settings^2)
+    )
+  }
+  now <- evaluate(c(layers$depth, layers$along))
+  for (step in seq_len(n_steps)) {
+    jacobian <- center(cbind(across * (now$rise * now$slope), now$settings[-own] * apart * now$slope))
+    curvature <- crossprod(jacobian) + diag(bending)
+    gradient <- crossprod(jacobian, now$residual) - bending * now$settings
+    # The two slopes of the linear part share their damping, so that turning the slide turns the step.
+    damping <- replace(diag(curvature), 1:2, mean(diag(curvature)[1:2])) + 1e-12
+    for (share in c(1e-4, 1e-2, 1)) {
+      trial <- evaluate(now$settings + drop(solve(curvature + diag(share * damping), gradient, tol = 0)))
+      if (trial$loss < now$loss) break
+    }
+    if (trial$loss >= now$loss) break
+    now <- trial
+  }
+  list(depth = now$settings[own], along = abs(now$settings[-own]))
+}
+
+# The warp that makes the `layers` flat and the field round. Its first coordinate is the depth. Its second runs along
+# the layers: on a straight line, or else around their center, as in rings. NULL if both would fold the section, and
+# lay distant cells on each other.
+flatten_layers <- function(layers, frame) {
+  slopes <- depth_slopes(frame, layers$depth)
+  steepness <- sqrt(mean(rowSums(slopes^2))) + 1e-12
+  tangents <- cbind(-slopes[, 2], slopes[, 1]) / steepness
+  ratio <- min(sqrt(1 + (steepness / layers$along)^2), max_field_ratio)
+  warp <- list(ratio = ratio, knots = frame$knots, depth = layers$depth / steepness * sqrt(ratio))
+  line <- eigen(crossprod(tangents), symmetric = TRUE)$vectors[, 1]
+  speed <- drop(tangents %*% line)
+  folded <- function(speed) min(mean(speed > 0), mean(speed < 0)) > 0.05
+  if (!folded(speed)) {
+    return(c(warp, list(line = line / sqrt(mean(speed^2) * ratio))))
+  }
+  pivot <- solve(crossprod(tangents), crossprod(tangents, rowSums(tangents * frame$places)), tol = 0)
+  spokes <- drop(sweep(frame$places, 2, pivot) %*% c(1, 1i))
+  speed <- Im(drop(tangents %*% c(1, 1i)) / spokes)
+  if (isFALSE(folded(speed))) {
+    # The angle is cut on the side with the fewest cells.
+    turn <- list(pivot = drop(pivot), from = Arg(sum(spokes / Mod(spokes))), radius = 1 / stats::median(abs(speed)))
+    c(warp, list(turn = turn))
+  }
+}
+
+apply_warp <- function(warp, places, basis = depth_basis(places, warp$knots)) {
+  turn <- warp$turn
+  along <- if (is.null(turn)) {
+    places %*% warp$line
+  } else {
+    Arg(sweep(places, 2, turn$pivot) %*% c(1, 1i) * exp(-1i * turn$from)) * turn$radius / sqrt(warp$ratio)
+  }
+  cbind(basis %*% warp$depth, along)
+}
