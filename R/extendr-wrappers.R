@@ -20,6 +20,8 @@ rust_overlap <- function(arguments) .Call(wrap__rust_overlap, arguments)
 
 rust_fit <- function(arguments) .Call(wrap__rust_fit, arguments)
 
+rust_forget_models <- function(arguments) .Call(wrap__rust_forget_models, arguments)
+
 rust_between_samples <- function(arguments) .Call(wrap__rust_between_samples, arguments)
 
 rust_pair_products <- function(arguments) .Call(wrap__rust_pair_products, arguments)

@@ -3,17 +3,17 @@ leaky_study <- function(n_cells = 400, n_genes = 1, own = c(1, 1), group_sd = 0,
   withr::local_seed(seed)
   in_b <- seq_len(n_cells) > n_cells / 2
   size <- stats::runif(n_cells, 0.5, 1.5)
-  leak <- cbind(stats::rexp(n_cells) * ifelse(in_b, 1, 0.2), stats::rbinom(n_cells, 1, 0.1) * 2)
+  leak <- stats::rexp(n_cells) * ifelse(in_b, 1.4, 0.4)
   group <- ceiling(seq_len(n_cells) * n_groups / n_cells)
   counts <- t(replicate(n_genes, {
-    mean <- size * own[1 + in_b] * exp(stats::rnorm(n_groups, sd = group_sd))[group] + leak %*% c(1.2, 0.8)
+    mean <- size * own[1 + in_b] * exp(stats::rnorm(n_groups, sd = group_sd))[group] + leak
     stats::rnbinom(n_cells, mu = mean, size = 5)
   }))
   problem <- list(
     family = "nbinom2", method = "REML", cells = seq_len(n_cells), design = cbind(1, in_b), offset = log(size),
     strata = 1 + in_b, tests = list(cbind(0:1)),
     random = if (group_sd > 0) list(list(group = group, values = rep(1, n_cells))),
-    background = list(kind = "dense", columns = rep(leak, n_genes), median = 1, log_sd = 0.4)
+    background = list(kind = "dense", leak = rep(leak, n_genes))
   )
   list(problem = problem, counts = counts, leak = leak, group = group)
 }
@@ -27,49 +27,66 @@ vague_precision <- matrix(c(2, 1, 1, 1), 2) / 25
 
 pooled_rate <- function(study) log((sum(study$counts) - sum(study$leak)) / sum(exp(study$problem$offset)))
 
-test_that("a mean with a background agrees with direct maximization", {
+test_that("a mean with a leak agrees with direct maximization", {
   study <- leaky_study(own = c(1, 2))
   design <- study$problem$design
-  parts <- function(x) cbind(exp(study$problem$offset + design %*% x[1:2]), study$leak %*% diag(exp(x[3:4])))
+  own_mean <- function(x) drop(exp(study$problem$offset + design %*% x[1:2]))
   posterior <- function(x) {
     away <- x[1:2] - c(pooled_rate(study), 0)
-    sum(stats::dnbinom(study$counts[1, ], mu = rowSums(parts(x)), size = exp(x[5]), log = TRUE)) -
-      sum(x[3:4]^2) / (2 * 0.4^2) - sum(away * vague_precision %*% away) / 2
+    sum(stats::dnbinom(study$counts[1, ], mu = own_mean(x) + study$leak, size = exp(x[3]), log = TRUE)) -
+      sum(away * vague_precision %*% away) / 2
   }
-  best <- stats::optim(numeric(5), posterior, method = "BFGS", control = list(fnscale = -1, reltol = 1e-14))$par
+  best <- stats::optim(numeric(3), posterior, method = "BFGS", control = list(fnscale = -1, reltol = 1e-14))$par
+  study$problem$keep_effects <- TRUE
   fit <- fit_leaky(study)
-  expect_close(c(fit$coefficients, log(fit$background_rate), log(fit$dispersion)), best)
+  expect_close(c(fit$coefficients, log(fit$dispersion)), best)
+  mean <- own_mean(best) + study$leak
+  expect_close(fit$fitted, mean)
+  information <- crossprod(own_mean(best) * design / sqrt(mean + mean^2 / exp(best[3])))
+  expect_close(fit$covariance, solve(information + vague_precision))
+})
 
-  mean <- rowSums(parts(best))
-  jacobian <- cbind(parts(best)[, 1] * design, parts(best)[, 2:3])
-  prior <- as.matrix(Matrix::bdiag(vague_precision, diag(2) / 0.4^2))
-  covariance <- solve(crossprod(jacobian / sqrt(mean + mean^2 / exp(best[5]))) + prior)
-  expect_close(fit$covariance, covariance[1:2, 1:2])
-  expect_close(fit$background_log_se, sqrt(diag(covariance)[3:4]))
-  expect_close(fit$background_sums, rowsum(parts(best)[, 2:3], study$problem$strata))
+test_that("the leak's error adds what refits with other leaks show", {
+  for (family in c("nbinom2", "gaussian")) {
+    study <- leaky_study(4000, group_sd = if (family == "nbinom2") 0.1 else 0)
+    study$problem$family <- family
+    design <- study$problem$design
+    fit_with <- function(...) {
+      study$problem$background <- list(kind = "dense", ...)
+      fit_leaky(study)
+    }
+    plain <- fit_with(leak = study$leak)
+    slopes <- sapply(1:2, function(k) fit_with(leak = study$leak * (1 + 0.01 * design[, k]))$coefficients) -
+      c(plain$coefficients)
+    error <- 0.3^2 * diag(1:0) + 0.2^2 * solve(crossprod(design) / 4000)
+    added <- fit_with(leak = study$leak, level_sd = 0.3, tilt_sd = 0.2)$covariance - plain$covariance
+    expect_close(added / 0.01, slopes %*% error %*% t(slopes) / 0.01^3, 0.1)
+  }
 })
 
 test_that("with random effects it maximizes the dense Laplace approximation", {
   study <- leaky_study(group_sd = 0.5)
-  study$problem$family <- "poisson"
+  study$problem[c("family", "keep_effects")] <- list("poisson", TRUE)
   y <- study$counts[1, ]
-  own_design <- cbind(study$problem$design, diag(20)[study$group, ])
+  design <- cbind(study$problem$design, diag(20)[study$group, ])
   laplace <- function(variance) {
-    precision <- as.matrix(Matrix::bdiag(vague_precision, diag(20) / variance, diag(2) / 0.4^2))
-    x <- center <- c(pooled_rate(study), numeric(23))
+    precision <- as.matrix(Matrix::bdiag(vague_precision, diag(20) / variance))
+    x <- center <- c(pooled_rate(study), numeric(21))
     for (step in 1:60) {
-      own <- drop(exp(study$problem$offset + own_design %*% x[1:22]))
-      jacobian <- cbind(own * own_design, study$leak %*% diag(exp(x[23:24])))
-      mean <- own + rowSums(jacobian[, 23:24])
-      information <- crossprod(jacobian / sqrt(mean)) + precision
-      x <- x + drop(solve(information, crossprod(jacobian, y / mean - 1) - precision %*% (x - center))) / 2
+      own <- drop(exp(study$problem$offset + design %*% x))
+      mean <- own + study$leak
+      information <- crossprod(own * design / sqrt(mean)) + precision
+      x <- x + drop(solve(information, crossprod(design, own * (y / mean - 1)) - precision %*% (x - center))) / 2
     }
-    sum(stats::dpois(y, mean, log = TRUE)) - sum((x - center) * precision %*% (x - center)) / 2 -
+    value <- sum(stats::dpois(y, mean, log = TRUE)) - sum((x - center) * precision %*% (x - center)) / 2 -
       (20 * log(variance) + determinant(information)$modulus) / 2
+    list(value = value, effects = x[-(1:2)], variances = diag(solve(information))[-(1:2)])
   }
-  best <- stats::optimize(laplace, c(0.01, 2), maximum = TRUE, tol = 1e-6)$maximum
+  best <- stats::optimize(function(x) laplace(x)$value, c(0.01, 2), maximum = TRUE, tol = 1e-6)$maximum
   fit <- fit_leaky(study)
   expect_close(fit$random_covariance, best, 1e-3)
+  expect_close(fit$random_effects, laplace(best)$effects, 1e-3)
+  expect_close(fit$random_effect_variance, laplace(best)$variances, 1e-3)
 })
 
 test_that("the background removes over nine tenths of the fold change that a leak makes, with tiny groups too", {
@@ -91,19 +108,47 @@ test_that("a niche whose counts all leaked in, or that has none, gets a finite e
   }
 })
 
-test_that("a mean can sum over parts with coefficients of their own", {
-  withr::local_seed(1)
-  share <- c(0, 1, stats::runif(298))
-  x <- stats::rnorm(300)
-  mean_of <- function(b) share * exp(b[1] + b[2] * x) + (1 - share) * exp(b[3] + b[4] * x)
-  y <- stats::rpois(300, mean_of(c(3, 0.5, 2, -0.5)))
+test_that("a prior on the dispersion is maximized on the log scale, or holds it", {
+  study <- leaky_study(n_genes = 3)
+  study$problem$background <- NULL
+  free <- fit_leaky(study)
+  study$problem$priors <- list(dispersion = list(median = 0.1, log_sd = c(0.3, 0, NA)))
+  fit <- fit_leaky(study)
+  posterior <- function(log) {
+    family <- MASS::negative.binomial(exp(-log))
+    mean <- stats::glm.fit(study$problem$design, study$counts[1, ], offset = study$problem$offset, family = family)
+    sum(stats::dnbinom(study$counts[1, ], mu = mean$fitted.values, size = exp(-log), log = TRUE)) +
+      stats::dnorm(log, log(0.1), 0.3, log = TRUE)
+  }
+  best <- stats::optimize(posterior, c(-4, 1), maximum = TRUE, tol = 1e-7)$maximum
+  expect_close(fit$dispersion, c(exp(-best), 10, free$dispersion[3]))
+  curvature <- sum(c(1, -2, 1) * vapply(best + c(-0.01, 0, 0.01), posterior, 0)) / 0.01^2
+  expect_close(fit$log_se[3, 1:2], c(1 / sqrt(-curvature), NA), 0.01)
+})
+
+test_that("correlated effects come back in the units of their covariates", {
+  skip_if_not_installed("lme4")
+  study <- model_study(n_genes = 1, n_patients = 12, patient_sd = 0.6)
+  cells <- cbind(study$cells, y = log1p(study$counts[1, ]))
   problem <- list(
-    family = "poisson", method = "ML", cells = 1:300, design = cbind(1, x, 1, x), column_parts = c(1, 1, 2, 2),
-    offset = log(cbind(share, 1 - share)), strata = rep(1, 300)
+    family = "gaussian", method = "REML", cells = 1:600, design = cbind(1, cells$depth), offset = numeric(600),
+    random = list(list(group = factor(cells$patient), values = cbind(1, cells$depth))), strata = rep(1, 600),
+    keep_effects = TRUE
   )
-  fit <- engine_fit(problem, methods::as(rbind(y + 0), "CsparseMatrix"), 1)
-  loss <- function(b) -sum(stats::dpois(y, mean_of(b), log = TRUE))
-  best <- stats::optim(c(2, 0, 2, 0), loss, method = "BFGS", hessian = TRUE, control = list(reltol = 1e-14))
-  expect_close(fit$coefficients, best$par, 1e-3)
-  expect_close(fit$covariance, solve(best$hessian), 0.1)
+  fit <- engine_fit(problem, methods::as(rbind(cells$y), "CsparseMatrix"), 1)
+  oracle <- suppressWarnings(lme4::lmer(y ~ depth + (depth | patient), cells))
+  expect_close(fit$random_effects, t(lme4::ranef(oracle)$patient), 0.01)
+  expect_close(fit$fitted, stats::fitted(oracle), 1e-3)
+})
+
+test_that("the blocks of a run share one prepared model, and a fit counts its work", {
+  study <- leaky_study(n_genes = 2, group_sd = 0.3)
+  fresh <- fit_leaky(study)
+  study$problem$run <- "first"
+  for (block in 1:2) expect_identical(fit_leaky(study)$covariance, fresh$covariance)
+  study$problem$offset <- study$problem$offset + 1
+  expect_close(fit_leaky(study)$coefficients, fresh$coefficients - 1:0)
+  expect_equal(forget_models(), 2)
+  expect_equal(fresh$stop, rep("converged", 2))
+  expect_true(all(fresh$factorizations >= fresh$iterations & fresh$inverses <= fresh$iterations))
 })

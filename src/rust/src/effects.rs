@@ -18,9 +18,9 @@ fn builder<'a, Effect: RandomEffect + 'static>(
     Box::new(move || Ok(Box::new(build()?)))
 }
 
-pub fn read_term(term: &Arguments) -> Result<Builder<'_>> {
+pub fn read_term(term: &Arguments) -> Result<impl FnOnce() -> Result<Grouped> + Send> {
     let (groups, values) = (term.indices("group")?, term.doubles("values")?);
-    Ok(builder(move || Grouped::new(groups, values)))
+    Ok(move || Grouped::new(groups, values))
 }
 
 pub fn read_field(field: &Arguments) -> Result<Builder<'_>> {

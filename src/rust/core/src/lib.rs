@@ -8,6 +8,8 @@ pub mod batch;
 
 pub mod linalg;
 
+pub mod optimize;
+
 pub mod spatial;
 
 pub mod data;

@@ -1,45 +1,35 @@
 //! Counts that are not a cell's own, such as transcripts that leaked in from its neighbors:
-//! `mean_i = exp(offset_i + x_i'b + z_i'u) + sum_j rate_j column_ij`. The fit estimates the rates.
+//! `mean_i = exp(offset_i + x_i'b + z_i'u) + leak_i`.
 
 use crate::error::Failure;
 
-/// A prior under which the logarithm is normal.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct LogNormal {
-    pub median: f64,
-    pub log_sd: f64,
-}
-
-/// The columns are expected counts, so a rate is near 1 unless its source knows better.
-const USUAL_RATE: LogNormal = LogNormal { median: 1.0, log_sd: 0.4 };
-
 /// The background of one gene, with the cells in the caller's order.
+#[derive(Default)]
 pub struct GeneBackground {
     /// The offset of the cells' own mean. It starts as the model's.
     pub offset: Vec<f64>,
-    /// Cells by columns, stored by column; never negative. It starts at zero.
-    pub columns: Vec<f64>,
-    /// The prior of each column's rate.
-    pub priors: Vec<LogNormal>,
+    /// Never negative. It starts at zero, which is the plain mean.
+    pub leak: Vec<f64>,
+    /// The true leak is `leak_i (1 + x_i'e)`. Its relative error has a part that all cells share,
+    /// and one that follows each standardized predictor. These are their SDs, which start at zero.
+    pub level_sd: f64,
+    pub tilt_sd: f64,
     /// Figures for the caller, which come back even if the gene is declined. It starts empty.
     pub summary: Vec<f64>,
 }
 
 impl GeneBackground {
-    pub fn new(offset: &[f64], n_columns: usize) -> Self {
-        Self {
-            offset: offset.to_vec(),
-            columns: vec![0.0; offset.len() * n_columns],
-            priors: vec![USUAL_RATE; n_columns],
-            summary: Vec::new(),
-        }
+    pub fn reset(&mut self, offset: &[f64]) {
+        offset.clone_into(&mut self.offset);
+        self.leak.clear();
+        self.leak.resize(offset.len(), 0.0);
+        (self.level_sd, self.tilt_sd) = (0.0, 0.0);
+        self.summary.clear();
     }
 }
 
 /// What all genes share.
 pub trait Background: Sync {
-    fn n_columns(&self) -> usize;
-
     /// The length of [`GeneBackground::summary`].
     fn n_summaries(&self) -> usize {
         0
@@ -60,37 +50,33 @@ pub trait BackgroundWorkspace {
     ) -> Result<(), Failure>;
 }
 
-/// Backgrounds that were computed beforehand. In each array the gene varies slowest.
+/// Backgrounds that were computed beforehand. The matrices are cells by genes, by column.
 pub struct DenseBackground<'a> {
-    pub n_columns: usize,
-    /// Cells by columns by genes.
-    pub columns: &'a [f64],
-    /// Cells by genes.
+    pub leak: &'a [f64],
     pub offset: Option<&'a [f64]>,
-    /// Columns by genes.
-    pub priors: Vec<LogNormal>,
+    pub level_sd: f64,
+    pub tilt_sd: f64,
 }
 
 impl Background for DenseBackground<'_> {
-    fn n_columns(&self) -> usize {
-        self.n_columns
-    }
-
     fn workspace(&self) -> Box<dyn BackgroundWorkspace + '_> {
         Box::new(self)
     }
 }
 
 impl BackgroundWorkspace for &DenseBackground<'_> {
-    fn fill(&mut self, gene: usize, _: &[f64], out: &mut GeneBackground) -> Result<(), Failure> {
-        fn copy<T: Copy>(all: &[T], gene: usize, out: &mut [T]) {
-            out.copy_from_slice(&all[gene * out.len()..][..out.len()]);
-        }
-        copy(self.columns, gene, &mut out.columns);
-        copy(&self.priors, gene, &mut out.priors);
+    fn fill(
+        &mut self,
+        gene: usize,
+        response: &[f64],
+        out: &mut GeneBackground,
+    ) -> Result<(), Failure> {
+        let cells = gene * response.len()..(gene + 1) * response.len();
+        out.leak.copy_from_slice(&self.leak[cells.clone()]);
         if let Some(offset) = self.offset {
-            copy(offset, gene, &mut out.offset);
+            out.offset.copy_from_slice(&offset[cells]);
         }
+        (out.level_sd, out.tilt_sd) = (self.level_sd, self.tilt_sd);
         Ok(())
     }
 }

@@ -1,30 +1,13 @@
 //! Models whose design the caller changes from fit to fit, as [`crate::spots`] does.
 
-use super::design::Slot;
-use super::gene::Workspace;
-use super::inference::influence;
-use super::optimizer::values;
+use super::covariance::influence;
+use super::gene::{ROUGH_PILOT, Workspace};
+use super::load::Given;
 use super::result::GeneFit;
-use crate::data::counts::GeneRow;
+use super::search::predict_mode;
 use crate::error::Failure;
+use crate::math::parameter::Parameter;
 use crate::random::Influence;
-
-/// Slots whose multipliers are among the `n_columns` of [`Given::columns`].
-#[derive(Default)]
-pub struct GivenSlots {
-    pub fixed: Vec<Slot>,
-    pub random: Vec<Slot>,
-    pub n_columns: usize,
-}
-
-/// A gene's counts and its design, in the caller's order of cells.
-pub struct Given<'a> {
-    pub row: GeneRow<'a>,
-    pub offset: &'a [f64],
-    pub columns: &'a [f64],
-    /// The precision of a prior around zero that keeps every coefficient finite, by column.
-    pub prior: &'a [f64],
-}
 
 /// Where a fit ended, and the next may start.
 pub struct Solution {
@@ -36,7 +19,7 @@ impl Workspace<'_> {
     /// `position` is the gene's among those that are fitted.
     pub fn fit_given(
         &mut self,
-        _position: usize,
+        position: usize,
         given: &Given,
         start: Option<&Solution>,
     ) -> Result<(GeneFit, Solution), Failure> {
@@ -44,15 +27,19 @@ impl Workspace<'_> {
         self.loader.load_given(given, &mut fit)?;
         if start.is_none() {
             self.pilot.restart(self.model.options.family.pilot(), &[]);
-            self.pilot.find_mode(&self.loader.gene, &[], super::gene::ROUGH_PILOT)?;
+            self.pilot.find_mode(&self.loader.gene, &[], ROUGH_PILOT)?;
         }
-        let optimum = self.maximize(&mut fit, start)?;
-        match self.mixed {
-            Some(_) => self.summarize_mixed(&optimum, &[], &mut fit)?,
-            None => self.summarize_fixed(&mut fit)?,
+        let mut parameters = self.start(position)?;
+        for (parameter, &value) in parameters.iter_mut().zip(start.iter().flat_map(|at| &at.theta))
+        {
+            parameter.value = value;
         }
-        let mut latent = optimum.point.latent.clone();
-        let theta = values(&optimum.point.stepped(&optimum.remaining_step, &mut latent));
+        let coefficients = self.pilot.coefficients().to_vec();
+        let latent = start.map_or(&coefficients, |start| &start.latent);
+        let optimum = self.estimate(parameters, latent, &mut fit)?;
+        let mut latent = optimum.point.state.latent.clone();
+        predict_mode(&optimum.point, &optimum.remaining_step, &mut latent);
+        let theta = Parameter::values(&optimum.point.stepped(&optimum.remaining_step));
         Ok((fit, Solution { theta, latent }))
     }
 
@@ -60,6 +47,7 @@ impl Workspace<'_> {
     pub fn influence(&mut self) -> Influence {
         let laplace = self.mixed.as_mut().unwrap_or(&mut self.pilot);
         let fixed = laplace.fixed_columns();
-        influence(laplace, &self.loader.gene, &fixed, &self.model.order)
+        let responses = laplace.responses(&self.loader.gene, &fixed);
+        influence(laplace, &responses, &self.model.order)
     }
 }

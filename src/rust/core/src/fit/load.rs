@@ -1,24 +1,33 @@
 //! Puts one gene's data in the model's order of cells: counts, covariates and background.
 
-use super::given::Given;
-use super::laplace::{FixedPrior, Gene, Laplace};
-use super::model::Model;
+use faer::{Mat, MatRef};
+
+use super::evaluate::{FixedPrior, Gene, Laplace};
+use super::prepare::Model;
 use super::result::GeneFit;
 use crate::data::background::{BackgroundWorkspace, GeneBackground};
 use crate::data::counts::GeneRow;
 use crate::data::covariate::CovariateSummary;
 use crate::error::Failure;
 use crate::family::likelihood::Response;
-use crate::family::mean::{ABSENT_PART, part_offset};
-use crate::linalg::dense::{DenseCholesky, dependent_columns};
-use crate::math::simd::{add_scaled, exp, fill, sum, sum_by};
+use crate::linalg::dense::{DenseCholesky, dependent_columns, times};
+use crate::math::simd::{add_scaled, exp, sum, sum_by};
 use crate::vectorized;
 
-/// In a sum, the likelihood levels off as a part vanishes. So the log rate of each level has a normal
+/// Under a leak, the likelihood levels off as an own rate vanishes. So the log rate of each level has a normal
 /// prior with this SD around the gene's pooled rate, which keeps it finite and favors no contrast.
 const VAGUE_LOG_SD: f64 = 5.0;
 /// A fit starts with at least this share of the counts as the cells' own.
 const LEAST_OWN_SHARE: f64 = 0.1;
+
+/// A gene's counts and its design, in the caller's order of cells.
+pub struct Given<'a> {
+    pub row: GeneRow<'a>,
+    pub offset: &'a [f64],
+    pub columns: &'a [f64],
+    /// The precision of a prior around zero that keeps every coefficient finite, by column.
+    pub prior: &'a [f64],
+}
 
 pub struct Loader<'a> {
     model: &'a Model,
@@ -26,11 +35,14 @@ pub struct Loader<'a> {
     /// The response and the covariates in the caller's order of cells.
     given_response: Vec<f64>,
     given_covariates: Vec<f64>,
-    /// The columns of the background, in the model's order.
-    background: Vec<f64>,
-    /// The coefficients that come closest to adding 1 to the linear predictor of every own part.
+    given_background: GeneBackground,
+    /// A leak into counts that is not yet part of the mean; see [`Self::add_leak`].
+    waiting_leak: Vec<f64>,
+    /// `(X'X / n)^-1` for the shared design.
+    inverse_products: Mat<f64>,
+    /// The coefficients that come closest to adding 1 to every linear predictor.
     constant: Vec<f64>,
-    /// Each cell's leverage in the unweighted design of each own part; they sum to 1 over a level.
+    /// Each cell's leverage in the unweighted design; they sum to 1 over a level.
     leverages: Vec<f64>,
 }
 
@@ -41,33 +53,35 @@ impl<'a> Loader<'a> {
         let mut gene = Gene {
             response: Response { values: vec![0.0; n_cells], gamma_terms: Default::default() },
             offset: model.offset.clone(),
+            leak: Vec::new(),
+            leak_error: None,
             covariates: vec![0.0; n_cells * (model.n_covariates + model.n_given_columns)],
             prior: FixedPrior::flat(n_fixed),
             n_dropped: 0,
         };
-        gene.offset.resize(n_cells * model.fixed.design.n_parts(), ABSENT_PART);
         (model.n_shared..n_fixed).for_each(|k| gene.prior.add_single(k, 0.0, 1.0));
-        let (design, mut constant) = (&model.fixed.design, vec![0.0; n_fixed]);
-        let mut leverages = vec![0.0; if design.n_parts() > 1 { model.offset.len() } else { 0 }];
-        if let Ok(gram) = DenseCholesky::of(&pilot.fixed_gram(&gene, |_| 1.0)) {
-            for part in 0..model.n_own_parts() {
-                design.add_transposed(part, &gene.covariates, &vec![1.0; n_cells], &mut constant);
-            }
-            gram.solve(&mut constant);
-            for (&position, value) in model.fixed.fixed_positions.iter().zip(gram.inverse()) {
-                pilot.matrix[position as usize] = value;
-            }
-            for (part, own) in leverages.chunks_exact_mut(n_cells).enumerate() {
-                design.add_quadratic_forms([part; 2], &gene.covariates, &pilot.matrix, own);
-            }
+        // A design that is given gene by gene has no columns yet.
+        let gram = DenseCholesky::of(&pilot.fixed_gram(&gene, |_| 1.0));
+        let inverse = gram.map_or_else(|_| vec![0.0; n_fixed * n_fixed], |gram| gram.inverse());
+        let (design, mut sums) = (&model.fixed.design, vec![0.0; n_fixed]);
+        design.add_transposed(&gene.covariates, &vec![1.0; n_cells], &mut sums);
+        for (&position, &value) in model.fixed.fixed_positions.iter().zip(&inverse) {
+            pilot.matrix[position as usize] = value;
         }
+        let mut leverages = vec![0.0; n_cells];
+        design.quadratic_forms(&gene.covariates, &pilot.matrix, &mut leverages);
+        let shared = MatRef::from_column_major_slice(&inverse, n_fixed, n_fixed);
         Self {
             model,
             given_response: vec![0.0; n_cells],
             given_covariates: gene.covariates.clone(),
-            background: vec![0.0; n_cells * model.n_background],
+            given_background: GeneBackground::default(),
+            waiting_leak: Vec::new(),
+            inverse_products: Mat::from_fn(model.n_shared, model.n_shared, |i, j| {
+                n_cells as f64 * shared[(i, j)]
+            }),
             gene,
-            constant,
+            constant: times(&inverse, &sums),
             leverages,
         }
     }
@@ -107,31 +121,38 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    /// Takes the gene's own offset and the priors of its rates. The background itself stays out of
-    /// the mean until [`Self::add_background`].
     pub fn load_background(
         &mut self,
         position: usize,
         source: &mut dyn BackgroundWorkspace,
         fit: &mut GeneFit,
     ) -> Result<(), Failure> {
-        let (model, order) = (self.model, &self.model.order);
-        let mut given = GeneBackground::new(&model.given_offset, model.n_background);
-        let answer = source.fill(position, &self.given_response, &mut given);
-        fit.background_summary = given.summary;
+        let (model, given, gene) = (self.model, &mut self.given_background, &mut self.gene);
+        given.reset(&model.given_offset);
+        let answer = source.fill(position, &self.given_response, given);
+        fit.background_summary = std::mem::take(&mut given.summary);
         answer?;
-        let (own, others) = self.gene.offset.split_at_mut(model.offset.len());
-        reorder(&given.offset, order, own);
-        others.fill(ABSENT_PART);
-        reorder(&given.columns, order, &mut self.background);
-        fit.background_sums = vec![0.0; model.n_strata * model.n_background];
-        let sums = fit.background_sums.chunks_exact_mut(model.n_strata);
-        for (sums, column) in sums.zip(self.background.chunks_exact(order.len())) {
-            model.strata.iter().zip(column).for_each(|(&stratum, value)| sums[stratum] += value);
+        reorder(&given.offset, &model.order, &mut gene.offset);
+        (gene.leak, gene.leak_error, self.waiting_leak) = Default::default();
+        if given.leak.iter().all(|&leak| leak == 0.0) {
+            return Ok(());
         }
-        for (k, prior) in (model.n_coefficients()..).zip(given.priors) {
-            self.gene.prior.add_single(k, prior.median.ln(), prior.log_sd.max(1e-5).powi(-2));
+        let mut leak = vec![0.0; model.order.len()];
+        reorder(&given.leak, &model.order, &mut leak);
+        if model.options.family.is_count() {
+            self.waiting_leak = leak;
+        } else {
+            let scales = model.response_scale.iter().flatten();
+            leak.iter_mut().zip(scales).for_each(|(leak, scale)| *leak *= scale);
+            add_scaled(&mut gene.response.values, -1.0, &leak);
+            gene.leak = leak;
         }
+        let [level, tilt] = [given.level_sd, given.tilt_sd].map(|sd| sd * sd);
+        gene.leak_error = (level + tilt > 0.0).then(|| {
+            Mat::from_fn(model.n_shared, model.n_shared, |i, j| {
+                level * self.constant[i] * self.constant[j] + tilt * self.inverse_products[(i, j)]
+            })
+        });
         Ok(())
     }
 
@@ -160,31 +181,24 @@ impl<'a> Loader<'a> {
         dropped
     }
 
-    /// Completes a mean that is a sum, and returns the coefficients from which its fit starts.
-    pub fn add_background(&mut self, pilot: &mut Laplace) -> Vec<f64> {
-        let (model, n_cells) = (self.model, self.model.order.len());
-        let others = &mut self.gene.offset[model.offset.len()..];
-        vectorized!(fill(others, [&self.background], |[weight]| part_offset(weight)));
-        let log_rates: Vec<f64> = (model.n_coefficients()..model.fixed.n_fixed)
-            .map(|k| self.gene.prior.center_of_single(k))
-            .collect();
-        let columns = self.background.chunks_exact(n_cells).zip(&log_rates);
-        let foreign: f64 =
-            columns.map(|(column, rate)| rate.exp() * vectorized!(sum(column))).sum();
-        let total = vectorized!(sum(&self.gene.response.values));
-        let mut start = self.pooled_fit((total - foreign).max(LEAST_OWN_SHARE * total));
+    pub fn has_leak(&self) -> bool {
+        !self.waiting_leak.is_empty()
+    }
 
-        let weight = |part: usize, cell: usize| self.leverages[part * n_cells + cell];
-        let mut precision = pilot.gram_of_parts(&self.gene, 0..model.n_own_parts(), weight);
-        precision.iter_mut().for_each(|entry| *entry /= VAGUE_LOG_SD * VAGUE_LOG_SD);
+    /// Adds the leak to the mean, and returns the coefficients from which its fit starts.
+    pub fn add_leak(&mut self, pilot: &mut Laplace) -> Vec<f64> {
+        self.gene.leak = std::mem::take(&mut self.waiting_leak);
+        let (total, foreign) = vectorized!((sum(&self.gene.response.values), sum(&self.gene.leak)));
+        let start = self.pooled_fit((total - foreign).max(LEAST_OWN_SHARE * total));
+        let weight = |cell: usize| self.leverages[cell] / (VAGUE_LOG_SD * VAGUE_LOG_SD);
+        let precision = pilot.gram(&self.gene, weight);
         self.gene.prior.add(&start, &precision);
-        start[model.n_coefficients()..].copy_from_slice(&log_rates);
         start
     }
 
-    /// The coefficients at which the own parts have one rate, and `total` counts in all.
+    /// The coefficients at which all cells have one rate, and `total` counts of their own.
     pub fn pooled_fit(&self, total: f64) -> Vec<f64> {
-        let offset = &self.gene.offset[..self.model.offset.len()];
+        let offset = &self.gene.offset[..];
         let largest = offset.iter().copied().fold(f64::MIN, f64::max);
         let exposure = vectorized!(sum_by([offset], move |[offset]| exp(offset - largest)));
         let mut coefficients = vec![0.0; self.constant.len()];

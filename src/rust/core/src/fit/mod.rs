@@ -3,29 +3,39 @@
 //!
 //! `b` and `u` form one *latent* vector, `b` first. `A = [X Z]`, `W` holds the cells' weights and
 //! `H = A'WA + diag(0, Q)`. `theta` lists the random terms' parameters, then the dispersion.
+//!
+//! A module uses only those listed above it.
 
-mod design;
-mod gene;
-mod given;
-mod gradient;
-mod inference;
-mod laplace;
-mod load;
-mod model;
-mod moderation;
-mod optimizer;
-mod posterior;
-mod predictor;
 mod result;
-mod separation;
-mod system;
 
-pub(crate) use design::{Multiplier, Slot};
+/// What all genes share.
+mod prepare;
+
+/// The approximate likelihood at one `theta`, and its derivatives.
+mod evaluate;
+
+mod load;
+mod priors;
+
+mod search;
+
+mod moderation;
+
+mod covariance;
+mod separation;
+
+mod gene;
+
+mod given;
+
 pub(crate) use gene::Workspace;
 pub use gene::{Genes, fit_genes};
-pub(crate) use given::{Given, GivenSlots, Solution};
-pub use model::{Method, Model, Options, Problem};
+pub(crate) use given::Solution;
+pub(crate) use load::Given;
 pub use moderation::Moderation;
+pub(crate) use prepare::{GivenSlots, Multiplier, Slot};
+pub use prepare::{Method, Model, Options, Problem};
+pub use priors::Priors;
 pub use result::{GeneFit, Shape};
 
 #[cfg(test)]

@@ -2,11 +2,10 @@
 
 use faer::Mat;
 
-use super::inference::covariance_slope;
-use super::laplace::{FixedColumns, Gene, Laplace};
-use super::optimizer::Point;
+use super::evaluate::Laplace;
+use super::prepare::Term;
 use super::result::GeneFit;
-use super::system::Term;
+use super::search::Point;
 use crate::error::Failure;
 use crate::math::parameter::Parameter;
 use crate::units::{Moderated, UnitLikelihood, VariancePrior, moderate};
@@ -30,7 +29,7 @@ pub struct Held {
 }
 
 impl Moderation {
-    pub(super) fn n_likelihoods(&self) -> usize {
+    pub fn n_likelihoods(&self) -> usize {
         if self.priors.is_empty() { self.terms.len() * self.grid.len() } else { 0 }
     }
 
@@ -100,18 +99,4 @@ pub fn hold(parameters: &[Parameter], held: &[Held]) -> Vec<Parameter> {
         (own.value, own.lower, own.upper) = (value, value, value);
     }
     parameters
-}
-
-/// For each held parameter in turn, the change in the covariance of `b` per SD of it.
-pub fn held_spreads(
-    laplace: &mut Laplace,
-    gene: &Gene,
-    fixed: &FixedColumns,
-    held: &[Held],
-) -> Vec<f64> {
-    let spread = |held: &Held| {
-        let sd = held.sd;
-        covariance_slope(laplace, gene, fixed, held.parameter).into_iter().map(move |x| x * sd)
-    };
-    held.iter().flat_map(spread).collect()
 }

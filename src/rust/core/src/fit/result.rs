@@ -2,6 +2,7 @@
 
 use crate::data::covariate::CovariateSummary;
 use crate::error::Failure;
+use crate::optimize::Stop;
 
 /// Matrices are stored by column. A part that the fit did not reach is empty, and a dropped
 /// covariate has a NaN coefficient and no variance.
@@ -11,15 +12,23 @@ pub struct GeneFit {
     pub failure: Option<Failure>,
     pub coefficients: Vec<f64>,
     pub covariance: Vec<f64>,
-    /// See [`super::inference::Uncertainty`]; empty without random effects.
+    /// See `covariance::spread`; empty without random effects.
     pub covariance_spread: Vec<f64>,
     pub dispersion: Option<f64>,
     pub dispersion_se: Option<f64>,
     pub log_likelihood: Option<f64>,
-    pub iterations: Option<usize>,
+    pub effort: Effort,
     pub seconds: Option<f64>,
+    /// The standard errors of the logarithms of each grouped term's first variance, the field's SD
+    /// and range, and the dispersion. NaN at a bound.
+    pub log_se: Vec<f64>,
     /// The covariance matrix of each grouped term in turn.
     pub random_covariance: Vec<f64>,
+    /// The effects of each level of each grouped term in turn, and their posterior variances.
+    pub random_effects: Vec<f64>,
+    pub random_effect_variance: Vec<f64>,
+    /// Each cell's mean, with all effects at their mode.
+    pub fitted: Vec<f64>,
     /// See [`super::Moderation`]; empty unless its priors are being learned.
     pub variance_likelihoods: Vec<f64>,
     /// The field's SD, range and mixing.
@@ -31,17 +40,32 @@ pub struct GeneFit {
     pub covariates: Vec<CovariateSummary>,
     pub stratum_sums: Vec<f64>,
     pub stratum_positive: Vec<f64>,
-    /// The rate of each column of the background, and the standard error of its logarithm.
-    pub background_rate: Vec<f64>,
-    pub background_log_se: Vec<f64>,
-    /// The fitted counts of the background: strata by columns.
-    pub background_sums: Vec<f64>,
     /// See [`crate::data::background::GeneBackground::summary`].
     pub background_summary: Vec<f64>,
-    /// The directions without a finite estimate; empty unless the gene is separated.
+    /// The directions without a finite estimate; empty unless the gene is separated. Where levels
+    /// have no counts, each direction raises the log mean of one of them by 1.
     pub unbounded: Vec<f64>,
+    /// What each of those directions was given to keep it finite.
+    pub pseudo_count: Option<f64>,
     /// One per test, NaN unless separation touches it.
     pub likelihood_ratios: Vec<f64>,
+}
+
+/// What a fit took, without its pilots.
+#[derive(Default, Clone, Copy)]
+pub struct Effort {
+    /// The points at which the search evaluated the likelihood.
+    pub evaluations: usize,
+    pub algebra: Work,
+    /// `None` without estimates.
+    pub stop: Option<Stop>,
+}
+
+/// Counts of the costly operations on `H`.
+#[derive(Default, Clone, Copy)]
+pub struct Work {
+    pub factorizations: usize,
+    pub inverses: usize,
 }
 
 /// The sizes that all fits of a model share.
@@ -51,13 +75,14 @@ pub struct Shape {
     pub n_covariates: usize,
     /// The matrices in `covariance_spread`.
     pub n_spreads: usize,
+    pub n_log_errors: usize,
     pub n_random_covariances: usize,
+    pub n_random_effects: usize,
+    pub n_fitted: usize,
     /// The lengths of `field` and `field_se`.
     pub n_field_values: usize,
     pub n_field_errors: usize,
     pub n_strata: usize,
-    pub n_background: usize,
-    pub n_variance_likelihoods: usize,
     pub n_tests: usize,
 }
 
@@ -71,23 +96,14 @@ impl GeneFit {
         }
     }
 
-    /// Moves the coefficients after the first `n_kept`, which are the logarithms of the background's
-    /// rates, into parts of their own. `background_sums` comes in at rates of 1.
-    pub(super) fn split_off_rates(&mut self, n_kept: usize) {
-        let size = self.coefficients.len();
-        self.background_rate = self.coefficients.drain(n_kept..).map(f64::exp).collect();
-        self.background_log_se =
-            (n_kept..size).map(|k| self.covariance[k * (size + 1)].sqrt()).collect();
-        let sums = self.background_sums.chunks_exact_mut(self.stratum_sums.len());
-        for (sums, rate) in sums.zip(&self.background_rate) {
-            sums.iter_mut().for_each(|sum| *sum *= rate);
+    /// Keeps only what describes the data.
+    pub(super) fn into_failure(self, failure: Failure) -> Self {
+        Self {
+            failure: Some(failure),
+            stratum_sums: self.stratum_sums,
+            stratum_positive: self.stratum_positive,
+            background_summary: self.background_summary,
+            ..Default::default()
         }
-        let leading = |matrices: &mut Vec<f64>, n_columns: usize| {
-            let mut kept = (0..).map(|at| at % size < n_kept && at / size % size < n_columns);
-            matrices.retain(|_| kept.next() == Some(true));
-        };
-        leading(&mut self.covariance, n_kept);
-        leading(&mut self.covariance_spread, n_kept);
-        leading(&mut self.unbounded, size);
     }
 }

@@ -1,12 +1,13 @@
 //! The analytic gradient against finite differences, for each family and kind of random effect.
 
-use super::design::{Multiplier, Slot};
-use super::laplace::{Criterion, FixedPrior, Gene, Laplace};
-use super::optimizer::{Point, values};
-use super::system::{System, Term};
+use super::evaluate::{Criterion, FixedPrior, Gene, Laplace};
+use super::prepare::{Slot, System, Term};
+use super::search::Posterior;
 use crate::family::likelihood::{Family, Response};
 use crate::linalg::dense::DenseCholesky;
+use crate::math::parameter::{LogNormal, Parameter};
 use crate::math::simd::dot;
+use crate::optimize::{Objective, Trial};
 use crate::random::bym2::{Bym2, Bym2Priors};
 use crate::random::gaussian_process::{GaussianProcess, ProcessOptions};
 use crate::random::grouped::Grouped;
@@ -56,7 +57,7 @@ const START: Start = Start { variance: 0.4, unit: 1.0 };
 fn precisions_agree_with_dense_algebra() {
     for effect in effects() {
         let theta: Vec<f64> =
-            values(&effect.start(START)).iter().map(|value| value + 0.07).collect();
+            Parameter::values(&effect.start(START)).iter().map(|value| value + 0.07).collect();
         let mut precision = Precision::new(&*effect);
         effect.precision(&theta, &mut precision);
         let size = effect.size();
@@ -91,31 +92,25 @@ fn gradients_match_finite_differences() {
         (0..2 * N_CELLS).map(|i| if i < N_CELLS { 1.0 } else { noise(i, 5) }).collect();
     let counts: Vec<f64> =
         (0..N_CELLS).map(|cell| (6.0 * noise(cell, 6).powi(3)).floor()).collect();
-    let offsets = (0..3 * N_CELLS).map(|i| if i < N_CELLS { 0.1 } else { noise(i, 7).ln() - 0.5 });
-    for n_background in [0, 2] {
+    for n_leaky in [0, N_CELLS] {
         let mut response = Response { values: counts.clone(), gamma_terms: Default::default() };
         response.gamma_terms.tally(counts.iter().copied());
-        let mut gene = Gene {
+        let gene = Gene {
             response,
-            offset: offsets.clone().take((1 + n_background) * N_CELLS).collect(),
+            offset: vec![0.1; N_CELLS],
+            leak: (0..n_leaky).map(|cell| noise(cell, 7)).collect(),
+            leak_error: None,
             covariates: Vec::new(),
-            prior: FixedPrior::flat(2 + n_background),
+            prior: FixedPrior::flat(2),
             n_dropped: 0,
         };
-        (0..n_background).for_each(|k| gene.prior.add_single(2 + k, -0.2, 6.0));
         for effect in effects() {
             let crossed = Grouped::intercepts((0..N_CELLS).map(|cell| cell % 7).collect()).unwrap();
-            let terms = Term::stack(2 + n_background, vec![Box::new(crossed), effect]);
-            let mut slots = Slot::pack(&design, &[0, 0], N_CELLS);
-            slots.extend((0..n_background).map(|k| Slot {
-                effects: vec![2 + k as u32; N_CELLS],
-                multiplier: Multiplier::One,
-                part: 1 + k,
-            }));
-            slots.extend(terms.iter().flat_map(Term::slots));
-            let system = System::new(2 + n_background, slots, terms).unwrap();
-            let families = [Family::NegativeBinomial, Family::Poisson, Family::Gaussian];
-            for family in families.into_iter().filter(|f| f.is_count() || n_background == 0) {
+            let terms = Term::stack(2, vec![Box::new(crossed), effect], None);
+            let slots =
+                Slot::pack(&design, N_CELLS).into_iter().chain(terms.iter().flat_map(Term::slots));
+            let system = System::new(2, slots.collect(), terms).unwrap();
+            for family in [Family::NegativeBinomial, Family::Poisson, Family::Gaussian] {
                 for criterion in [Criterion::Restricted, Criterion::MarginalAtMode] {
                     check_gradient(&system, &gene, family, criterion);
                 }
@@ -126,16 +121,20 @@ fn gradients_match_finite_differences() {
 
 fn check_gradient(system: &System, gene: &Gene, family: Family, criterion: Criterion) {
     let starts = system.terms.iter().flat_map(|term| term.effect.start(START));
-    let parameters: Vec<_> = starts.chain(family.dispersion(0.7, 1.0)).collect();
+    let mut parameters: Vec<_> = starts.chain(family.dispersion(0.7, 1.0)).collect();
+    if criterion == Criterion::Restricted {
+        parameters[0].prior = Some(LogNormal { median: 0.1, log_sd: 1.0 });
+        parameters[1].prior = Some(LogNormal { median: 0.2, log_sd: 0.7 });
+    }
     let mut laplace = Laplace::new(system);
     laplace.restart(family, &[]);
+    let mut posterior = Posterior { laplace: &mut laplace, gene, criterion };
     let mut at = |k: usize, step: f64| {
         let mut moved = parameters.clone();
         moved[k].value += step;
-        laplace.find_mode(gene, &values(&moved), 1e-18).unwrap();
-        Point::at_mode(&mut laplace, gene, moved, criterion, 0.0).unwrap()
+        posterior.evaluate(Trial::first(moved, 1e-18)).unwrap()
     };
-    for (k, ours) in at(0, 0.0).derivatives.gradient.into_iter().enumerate() {
+    for (k, ours) in at(0, 0.0).slopes.gradient.into_iter().enumerate() {
         let numeric = (at(k, 1e-5).value - at(k, -1e-5).value) / 2e-5;
         let context = format!("{family:?} {criterion:?} parameter {k}: {ours} {numeric}");
         assert!((ours - numeric).abs() < 1e-3 * (1.0 + ours.abs()), "{context}");

@@ -15,18 +15,27 @@ pub enum Scale {
     Signed,
 }
 
+/// A prior under which the logarithm is normal. An SD of zero holds its quantity fixed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct LogNormal {
+    pub median: f64,
+    pub log_sd: f64,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Parameter {
     pub value: f64,
     pub lower: f64,
     pub upper: f64,
     pub scale: Scale,
+    /// That of the quantity which the parameter stands for.
+    pub prior: Option<LogNormal>,
 }
 
 impl Parameter {
     fn new(value: f64, bounds: RangeInclusive<f64>, scale: Scale) -> Self {
         let (lower, upper) = bounds.into_inner();
-        Self { value: value.max(lower).min(upper), lower, upper, scale }
+        Self { value: value.max(lower).min(upper), lower, upper, scale, prior: None }
     }
 
     pub fn positive(value: f64, bounds: RangeInclusive<f64>, pivot: f64) -> Self {
@@ -49,6 +58,10 @@ impl Parameter {
 
     pub fn at_most(self, upper: f64) -> Self {
         Self::new(self.value, self.lower..=upper, self.scale)
+    }
+
+    pub fn values(parameters: &[Self]) -> Vec<f64> {
+        parameters.iter().map(|parameter| parameter.value).collect()
     }
 
     /// The scale for a step from the present value.

@@ -4,6 +4,8 @@
 //! parameters are the diagonal of `D`, then the entries of `T` below its diagonal, by row. A
 //! singular covariance is then just a variance at zero.
 
+use faer::Mat;
+
 use super::{Loading, Precision, RandomEffect, Start};
 use crate::error::{Error, Result};
 use crate::linalg::dense::{DenseCholesky, gram};
@@ -52,6 +54,13 @@ impl Grouped {
     pub fn intercepts(groups: Vec<usize>) -> Result<Self> {
         let ones = vec![1.0; groups.len()];
         Self::new(groups, &ones)
+    }
+
+    /// Takes a level's effects to those of the covariates as given.
+    pub fn basis(&self) -> Mat<f64> {
+        let mut basis = Mat::identity(self.width, self.width);
+        (0..self.width).for_each(|k| self.basis.color(basis.col_as_slice_mut(k)));
+        basis
     }
 
     fn transform(theta: &[f64], width: usize, row: usize, column: usize) -> f64 {

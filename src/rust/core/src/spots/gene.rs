@@ -63,9 +63,9 @@ impl<'a> SpotWorkspace<'a> {
             if point.error_at(&next) < TANGENT_TOLERANCE {
                 break;
             }
-            let earlier = fit.iterations;
+            let earlier = fit.effort.evaluations;
             (fit, solution) = self.fit_at(&next, position, row, Some(&solution))?;
-            (fit.iterations, point) = (fit.iterations.zip(earlier).map(|(a, b)| a + b), next);
+            (fit.effort.evaluations, point) = (fit.effort.evaluations + earlier, next);
         }
         self.add_within_clusters(&point, &solution, &mut fit)?;
         fit.seconds = Some(began.elapsed().as_secs_f64());

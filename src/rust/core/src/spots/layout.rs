@@ -48,10 +48,10 @@ impl<'a> Layout<'a> {
             };
             Block { slots: slots.into_iter().map(with_column).collect(), size }
         };
-        let fixed = Slot::pack(problem.design, &problem.column_parts, problem.cells.len());
+        let fixed = Slot::pack(problem.design, problem.cells.len());
         let mut blocks = vec![block(fixed, problem.design.len() / problem.cells.len())];
         for effect in grouped.iter().chain(&field) {
-            let slots = effect.loadings().into_iter().map(|own| Slot::from_loading(own, 0, 0));
+            let slots = effect.loadings().into_iter().map(|own| Slot::from_loading(own, 0));
             blocks.push(block(slots.collect(), effect.size()));
         }
         Self { problem, grouped, field, blocks, multipliers }
@@ -90,10 +90,9 @@ impl<'a> Layout<'a> {
             Box::new(Copies::new(Arc::clone(effect), n_sources))
         };
         let problem = Problem {
-            moderation: Default::default(),
             cells: self.problem.cells.clone(),
             design: &[],
-            column_parts: vec![0; n_sources * self.blocks[0].size],
+            bases: Vec::new(),
             grouped: self.grouped.iter().map(copies).collect(),
             field: self.field.as_ref().map(copies),
             strata: self.problem.strata.clone(),
@@ -103,6 +102,7 @@ impl<'a> Layout<'a> {
         let given = GivenSlots {
             fixed: slots(0).collect(),
             random: (1..self.n_blocks()).flat_map(slots).collect(),
+            n_coefficients: n_sources * self.blocks[0].size,
             n_columns: n_sources * self.n_columns(),
         };
         Model::with_slots(problem, given)

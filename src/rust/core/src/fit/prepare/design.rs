@@ -2,8 +2,7 @@
 //!
 //! Each cell has a few *slots*, and each slot names one latent effect and a multiplier. A factor is
 //! one slot however many levels it has. Cells are sorted so that most slots are constant over long
-//! runs, where the products become vector loops. Where the mean is a sum, each slot belongs to one
-//! of its parts, and `A_t` holds the slots of part `t`.
+//! runs, where the products become vector loops.
 
 use crate::linalg::sparse::{Entry, Pattern};
 use crate::math::simd::{sum_by, update};
@@ -27,47 +26,40 @@ pub enum Multiplier {
 pub struct Slot {
     pub effects: Vec<u32>,
     pub multiplier: Multiplier,
-    pub part: usize,
 }
 
 impl Slot {
     /// Packs the columns of `X` into slots; columns that are never nonzero together share one.
-    pub fn pack(design: &[f64], parts: &[usize], n_cells: usize) -> Vec<Self> {
-        let mut packed: Vec<(Vec<u32>, Vec<f64>, usize)> = Vec::new();
+    pub fn pack(design: &[f64], n_cells: usize) -> Vec<Self> {
+        let mut packed: Vec<(Vec<u32>, Vec<f64>)> = Vec::new();
         for (index, column) in design.chunks_exact(n_cells).enumerate() {
-            let fits = |(effects, _, part): &(Vec<u32>, _, usize)| {
-                *part == parts[index]
-                    && effects
-                        .iter()
-                        .zip(column)
-                        .all(|(&effect, &value)| effect == ABSENT || value == 0.0)
+            let fits = |(effects, _): &(Vec<u32>, _)| {
+                effects.iter().zip(column).all(|(&effect, &value)| effect == ABSENT || value == 0.0)
             };
             let slot = packed.iter().position(fits).unwrap_or_else(|| {
-                packed.push((vec![ABSENT; n_cells], vec![1.0; n_cells], parts[index]));
+                packed.push((vec![ABSENT; n_cells], vec![1.0; n_cells]));
                 packed.len() - 1
             });
-            let (effects, values, _) = &mut packed[slot];
+            let (effects, values) = &mut packed[slot];
             for (cell, &value) in column.iter().enumerate().filter(|(_, value)| **value != 0.0) {
                 (effects[cell], values[cell]) = (index as u32, value);
             }
         }
-        let slot = |(effects, values, part): (_, Vec<f64>, _)| {
+        let slot = |(effects, values): (_, Vec<f64>)| {
             let ones = values.iter().all(|&value| value == 1.0);
             Self {
                 effects,
                 multiplier: if ones { Multiplier::One } else { Multiplier::Shared(values) },
-                part,
             }
         };
         packed.into_iter().map(slot).collect()
     }
 
     /// `first` is the latent index of the term's first effect.
-    pub fn from_loading(loading: Loading, first: usize, part: usize) -> Self {
+    pub fn from_loading(loading: Loading, first: usize) -> Self {
         Self {
             effects: loading.effects.iter().map(|effect| effect + first as u32).collect(),
             multiplier: loading.values.map_or(Multiplier::One, Multiplier::Shared),
-            part,
         }
     }
 
@@ -89,7 +81,7 @@ impl Slot {
     /// A copy whose effects lie `first` further on in the latent vector.
     pub fn moved(&self, first: usize, multiplier: Multiplier) -> Self {
         let effects = self.effects.iter().map(|effect| effect.saturating_add(first as u32));
-        Self { effects: effects.collect(), multiplier, part: self.part }
+        Self { effects: effects.collect(), multiplier }
     }
 
     pub fn reorder(&mut self, order: &[usize]) {
@@ -200,10 +192,8 @@ struct Block {
 pub struct Design {
     n_cells: usize,
     multipliers: Vec<Multiplier>,
-    /// For each part.
-    linear: Vec<Vec<Block>>,
-    /// For each of [`Design::pairs_of_parts`].
-    quadratic: Vec<Vec<Block>>,
+    linear: Vec<Block>,
+    quadratic: Vec<Block>,
 }
 
 fn pairs(n_slots: usize) -> impl Iterator<Item = (usize, usize)> {
@@ -226,21 +216,10 @@ impl Design {
             let routes = Routes::new(stretches.map(|(cells, at)| (cells, pattern.position(at))));
             Block { slots: [Some(a), Some(b)], routes }
         };
-        let n_parts = slots.iter().map(|slot| slot.part + 1).max().unwrap_or(1);
-        let of_part = |part| {
-            slots.iter().enumerate().filter(|(_, slot)| slot.part == part).map(single).collect()
-        };
-        let of_parts = |(s, t)| {
-            let parts = |&(a, b): &(usize, usize)| [slots[a].part, slots[b].part];
-            pairs(slots.len())
-                .filter(|ab| [[s, t], [t, s]].contains(&parts(ab)))
-                .map(pair)
-                .collect()
-        };
         Self {
             n_cells: slots[0].effects.len(),
-            linear: (0..n_parts).map(of_part).collect(),
-            quadratic: pairs(n_parts).map(of_parts).collect(),
+            linear: slots.iter().enumerate().map(single).collect(),
+            quadratic: pairs(slots.len()).map(pair).collect(),
             multipliers: slots.into_iter().map(|slot| slot.multiplier).collect(),
         }
     }
@@ -249,49 +228,25 @@ impl Design {
         self.n_cells
     }
 
-    pub fn n_parts(&self) -> usize {
-        self.linear.len()
+    /// `out += A latent`
+    pub fn add_times(&self, covariates: &[f64], latent: &[f64], out: &mut [f64]) {
+        self.spread(&self.linear, covariates, latent, out);
     }
 
-    /// Each `[s, t]` with `s >= t`.
-    pub fn pairs_of_parts(&self) -> impl Iterator<Item = [usize; 2]> + use<> {
-        pairs(self.n_parts()).map(|(s, t)| [s, t])
+    /// `out += A' values`
+    pub fn add_transposed(&self, covariates: &[f64], values: &[f64], out: &mut [f64]) {
+        self.collect(&self.linear, covariates, values, out);
     }
 
-    /// `out += A_t latent`
-    pub fn add_times(&self, t: usize, covariates: &[f64], latent: &[f64], out: &mut [f64]) {
-        self.spread(&self.linear[t], covariates, latent, out);
+    /// `out += A' diag(weights) A`, on the pattern.
+    pub fn add_gram(&self, covariates: &[f64], weights: &[f64], out: &mut [f64]) {
+        self.collect(&self.quadratic, covariates, weights, out);
     }
 
-    /// `out += A_t' values`
-    pub fn add_transposed(&self, t: usize, covariates: &[f64], values: &[f64], out: &mut [f64]) {
-        self.collect(&self.linear[t], covariates, values, out);
-    }
-
-    /// `out += A_s' diag(weights) A_t`, with its transpose if the parts differ, on the pattern.
-    pub fn add_gram(
-        &self,
-        parts: [usize; 2],
-        covariates: &[f64],
-        weights: &[f64],
-        out: &mut [f64],
-    ) {
-        self.collect(self.between(parts), covariates, weights, out);
-    }
-
-    /// `out += diag(A_s S A_t')`, twice if the parts differ, for a symmetric `S` on the pattern.
-    pub fn add_quadratic_forms(
-        &self,
-        parts: [usize; 2],
-        covariates: &[f64],
-        matrix: &[f64],
-        out: &mut [f64],
-    ) {
-        self.spread(self.between(parts), covariates, matrix, out);
-    }
-
-    fn between(&self, [s, t]: [usize; 2]) -> &[Block] {
-        &self.quadratic[s * (s + 1) / 2 + t]
+    /// `out = diag(A S A')`, for a symmetric `S` given on the pattern.
+    pub fn quadratic_forms(&self, covariates: &[f64], matrix: &[f64], out: &mut [f64]) {
+        out.fill(0.0);
+        self.spread(&self.quadratic, covariates, matrix, out);
     }
 
     fn columns<'a>(&'a self, block: &Block, covariates: &'a [f64]) -> [Option<&'a [f64]>; 2] {

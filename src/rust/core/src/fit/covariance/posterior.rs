@@ -6,16 +6,23 @@
 
 use std::f64::consts::TAU;
 
-use super::inference::vague_information;
-use super::laplace::{Criterion, Gene, Laplace};
-use super::optimizer::{Point, values};
-use super::system::Term;
+use faer::Side;
+use faer::linalg::solvers::DenseSolveCore;
+
+use super::spread::vague_information;
 use crate::error::Failure;
+use crate::fit::evaluate::{Criterion, FixedColumns, Gene, Laplace};
+use crate::fit::prepare::Term;
+use crate::fit::priors::log_prior;
+use crate::fit::search::{Point, predict_mode};
 use crate::linalg::dense::DenseCholesky;
+use crate::math::parameter::Parameter;
 use crate::math::simd::add_scaled;
 
 const N_CORNERS: usize = 6;
 const RADIUS: f64 = 2.0;
+/// The change that is allowed in the mode at a corner.
+const ROUGH_MODE: f64 = 2.0;
 
 pub struct Posterior {
     pub mean: Vec<f64>,
@@ -34,46 +41,50 @@ struct Node {
     field: Vec<f64>,
 }
 
-/// `covariance` is that of `b` at the mode. This moves `laplace` off the mode.
+/// `fixed` is at the mode. This moves `laplace` off the mode.
 pub fn integrate(
     laplace: &mut Laplace,
     gene: &Gene,
     mode: &Point,
-    covariance: &[f64],
+    fixed: &FixedColumns,
     field: &Term,
 ) -> Result<Posterior, Failure> {
-    let (system, size) = (laplace.system, mode.parameters.len());
-    let information = mode.working_information(|k| vague_information(mode.parameters[k].scale));
-    let spread = DenseCholesky::of(&information)?.inverse();
+    let system = laplace.system;
+    let information = mode.working_information(vague_information);
+    let spread = information.llt(Side::Lower).map_err(|_| Failure::Singular)?.inverse();
     // The columns of a Cholesky factor of `spread` that starts with the field's parameters.
     let (a, b) = (field.parameters.start, field.parameters.start + 1);
     let normalized =
         |column: &[f64], k: usize| column.iter().map(|x| x / column[k].sqrt()).collect();
-    let first: Vec<f64> = normalized(&spread[a * size..][..size], a);
-    let mut rest = spread[b * size..][..size].to_vec();
+    let first: Vec<f64> = normalized(spread.col_as_slice(a), a);
+    let mut rest = spread.col_as_slice(b).to_vec();
     add_scaled(&mut rest, -first[b], &first);
     let second: Vec<f64> = normalized(&rest, b);
 
-    let describe = |theta: &[f64]| field.effect.describe(&theta[field.parameters.clone()]);
     let mut nodes = vec![Node {
         log_weight: 0.0,
-        coefficients: mode.latent[..system.n_fixed].to_vec(),
-        precision: DenseCholesky::of(covariance)?.inverse(),
-        field: describe(&values(&mode.parameters)),
+        coefficients: mode.state.latent[..system.n_fixed].to_vec(),
+        precision: DenseCholesky::of(&fixed.covariance)?.inverse(),
+        field: field.describe(&mode.values()),
     }];
     for corner in 0..N_CORNERS {
         let (sine, cosine) = (TAU * corner as f64 / N_CORNERS as f64).sin_cos();
         let step: Vec<f64> =
             first.iter().zip(&second).map(|(x, y)| RADIUS * (cosine * x + sine * y)).collect();
-        let theta = values(&mode.stepped(&step, &mut laplace.latent));
+        let parameters = mode.stepped(&step);
+        let theta = Parameter::values(&parameters);
+        predict_mode(mode, &step, &mut laplace.latent);
         // A corner that cannot be evaluated is far out, and has no weight.
-        if laplace.find_mode(gene, &theta, 2.0).is_ok() {
-            let value = laplace.objective(gene, Criterion::Restricted)? + system.log_prior(&theta);
+        if laplace.find_mode(gene, &theta, ROUGH_MODE).is_ok() {
+            let determinant = laplace.log_determinant(Criterion::Restricted)?;
+            let value = laplace.objective(gene, Criterion::Restricted, determinant)
+                + log_prior(system, &parameters);
+            let covariance = laplace.fixed_columns().covariance;
             nodes.push(Node {
                 log_weight: value - mode.value + RADIUS * RADIUS / 2.0 - (N_CORNERS as f64).ln(),
                 coefficients: laplace.coefficients().to_vec(),
-                precision: DenseCholesky::of(&laplace.fixed_columns().covariance)?.inverse(),
-                field: describe(&theta),
+                precision: DenseCholesky::of(&covariance)?.inverse(),
+                field: field.describe(&theta),
             });
         }
     }

@@ -1,12 +1,13 @@
 //! The structure of `H`, which depends on the cells alone and is shared by all genes.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::design::{Design, Slot};
 use crate::error::Result;
-use crate::linalg::selected_inverse::InversePlan;
 use crate::linalg::sparse::{Entry, Pattern};
-use crate::random::RandomEffect;
+use crate::math::parameter::Parameter;
+use crate::random::{RandomEffect, Start};
 
 /// A random effect and its place in the latent vector, in `theta` and in `H`.
 pub struct Term {
@@ -15,6 +16,11 @@ pub struct Term {
     pub parameters: Range<usize>,
     /// The position of each of the effect's entries.
     pub positions: Vec<u32>,
+    /// Which of those entries are on the diagonal.
+    pub diagonal: Vec<u32>,
+    pub is_field: bool,
+    /// Whether it has a joint prior, and is integrated over.
+    pub is_bayesian: bool,
 }
 
 pub struct System {
@@ -22,32 +28,49 @@ pub struct System {
     pub terms: Vec<Term>,
     pub design: Design,
     pub pattern: Pattern,
-    pub plan: InversePlan,
     /// The position of each entry of the block of `b`, by column.
     pub fixed_positions: Vec<u32>,
+    entries: OnceLock<Vec<Entry>>,
 }
 
 impl Term {
-    /// Stacks `effects` after `n_fixed` coefficients.
-    pub fn stack(n_fixed: usize, effects: Vec<Box<dyn RandomEffect>>) -> Vec<Self> {
-        let (mut latent, mut parameters) = (0..n_fixed, 0..0);
-        let place = |effect: Box<dyn RandomEffect>| {
+    /// Stacks the `grouped` effects and the `field` after `n_fixed` coefficients.
+    pub fn stack(
+        n_fixed: usize,
+        grouped: Vec<Box<dyn RandomEffect>>,
+        field: Option<Box<dyn RandomEffect>>,
+    ) -> Vec<Self> {
+        let (mut latent, mut parameters, n_grouped) = (0..n_fixed, 0..0, grouped.len());
+        let place = |(index, effect): (usize, Box<dyn RandomEffect>)| {
             latent = latent.end..latent.end + effect.size();
             parameters = parameters.end..parameters.end + effect.n_parameters();
+            let diagonal = (0..).zip(effect.entries()).filter(|(_, [a, b])| a == b);
+            let theta = Parameter::values(&effect.start(Start { variance: 1.0, unit: 1.0 }));
             Self {
-                effect,
                 latent: latent.clone(),
                 parameters: parameters.clone(),
                 positions: Vec::new(),
+                diagonal: diagonal.map(|(entry, _)| entry).collect(),
+                is_field: index == n_grouped,
+                is_bayesian: effect.log_prior(&theta).is_some(),
+                effect,
             }
         };
-        effects.into_iter().map(place).collect()
+        grouped.into_iter().chain(field).enumerate().map(place).collect()
+    }
+
+    /// A grouped term's covariance matrix, or the field's SD, range and mixing. `theta` is whole.
+    pub fn describe(&self, theta: &[f64]) -> Vec<f64> {
+        match self.effect.describe(&theta[self.parameters.clone()])[..] {
+            // Independent clusters are a grouped term that stands for a field.
+            [variance] if self.is_field => vec![variance.sqrt(), f64::NAN, f64::NAN],
+            ref description => description.to_vec(),
+        }
     }
 
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.effect.loadings().into_iter().enumerate().map(|(index, loading)| {
-            Slot::from_loading(loading, self.latent.start, self.effect.part_of_loading(index))
-        })
+        let loadings = self.effect.loadings().into_iter();
+        loadings.map(|loading| Slot::from_loading(loading, self.latent.start))
     }
 
     fn entries(&self) -> impl Iterator<Item = Entry> {
@@ -72,10 +95,15 @@ impl System {
             n_fixed,
             terms,
             design: Design::new(slots, &pattern),
-            plan: InversePlan::new(&pattern),
             fixed_positions: fixed().map(|entry| pattern.position(entry)).collect(),
+            entries: OnceLock::new(),
             pattern,
         })
+    }
+
+    /// The entry at each position of the pattern. Most models never ask.
+    pub fn entries(&self) -> &[Entry] {
+        self.entries.get_or_init(|| self.pattern.entries().collect())
     }
 
     pub fn size(&self) -> usize {
@@ -87,18 +115,13 @@ impl System {
         self.terms.last().map_or(0, |term| term.parameters.end)
     }
 
-    /// The sum of the terms' log priors; zero where none has one.
-    pub fn log_prior(&self, theta: &[f64]) -> f64 {
-        self.terms
-            .iter()
-            .filter_map(|term| term.effect.log_prior(&theta[term.parameters.clone()]))
-            .sum()
+    pub fn bayesian_term(&self) -> Option<&Term> {
+        self.terms.iter().find(|term| term.is_bayesian)
     }
 
-    /// The term that has a prior, and is integrated over.
-    pub fn bayesian_term(&self, theta: &[f64]) -> Option<&Term> {
-        self.terms
-            .iter()
-            .find(|term| term.effect.log_prior(&theta[term.parameters.clone()]).is_some())
+    /// That of the Bayesian term, or zero.
+    pub fn joint_log_prior(&self, theta: &[f64]) -> f64 {
+        let of_term = |term: &Term| term.effect.log_prior(&theta[term.parameters.clone()]);
+        self.bayesian_term().and_then(of_term).unwrap_or(0.0)
     }
 }
