@@ -189,7 +189,7 @@ check_first_term_replicated <- function(model, variables, units, call) {
     return()
   }
   unit <- units[[row$limited]]
-  plural <- unit_plurals[[row$limited]]
+  plural <- unit_plurals[[row$limited]] # nolint: object_usage_linter. The messages use it.
   names_units <- function(variable) is_nested(as.integer(variable$value), unit$codes)
   fixed <- setdiff(predictor_names(Filter(names_units, variables_of_kind(variables, "factor"))), model$terms[[term]])
   if (length(fixed) == 0 && row$unit != "cell") {

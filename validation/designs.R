@@ -72,7 +72,7 @@ default_rates <- function(counts, cells, formula, terms, ...) {
   fit <- suppressMessages(spatial_de(counts, formula, cells, adjust_neighbors = FALSE, max_overlap_ratio = Inf, ...))
   replicates <- summary(fit)$replicates
   do.call(rbind, lapply(terms, function(term) {
-    units <- with(replicates[replicates$term == term, ], paste(n_units, unit))
+    units <- paste(replicates$n_units, replicates$unit)[replicates$term == term]
     test <- as.data.frame(fit, "joint", term)
     cbind(Formula = deparse1(formula), Term = term, Replicates = units, rejections(test$p_value))
   }))
@@ -99,7 +99,8 @@ find_units <- function() {
   cells$treatment <- c("control", "treated")[1 + (core > 6)]
   by_core <- null_counts(cells, 2000, 1, sample_sd = 0.4, field_sd = 0.3)
   step <- 1.6 * diff(range(cells$x))
-  array <- transform(cells, x = x + step * ((core - 1) %% 4), y = y + step * ((core - 1) %/% 4), sample = NULL)
+  array <- cells[names(cells) != "sample"]
+  array[c("x", "y")] <- cells[c("x", "y")] + step * cbind((core - 1) %% 4, (core - 1) %/% 4)
   patient <- paste0("P", (core + 1) %/% 2)
   by_patient <- null_counts(
     transform(array, sample = patient), 2000, 2,

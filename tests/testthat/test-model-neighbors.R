@@ -76,8 +76,9 @@ test_that("a field that all types share misleads it far less than it does the pa
   expect_lt(abs(bias()), abs(bias(formula = ~ niche + RankNorm(otherct_expr), adjust_neighbors = FALSE)) / 3)
 })
 
-test_that("with one cell type there is nothing to adjust for", {
+test_that("one cell type alone is refused, unless no adjustment is asked for", {
   tissue <- de_tissue()
   tissue$cells$cell_type <- "only"
-  expect_equal(de_table(tissue, spatial = "none"), de_table(tissue, spatial = "none", adjust_neighbors = FALSE))
+  expect_error(de_table(tissue), "adjust_neighbors = FALSE", class = "smide_error_cell_types")
+  expect_false(anyNA(de_table(tissue, spatial = "none", adjust_neighbors = FALSE)$p_value))
 })

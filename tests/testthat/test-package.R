@@ -26,7 +26,7 @@ cyclic_uses <- function(files) {
   reaches <- matrix(FALSE, length(files), length(files), dimnames = list(names(files), names(files)))
   reaches[cbind(uses$from, uses$to)] <- TRUE
   for (file in names(files)) reaches <- reaches | outer(reaches[, file], reaches[file, ], `&`)
-  with(uses, paste(from, "uses", name, "of", to))[reaches[cbind(uses$to, uses$from)]]
+  paste(uses$from, "uses", uses$name, "of", uses$to)[reaches[cbind(uses$to, uses$from)]]
 }
 
 test_that("no two files define the same name", {
