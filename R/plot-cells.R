@@ -82,10 +82,13 @@ pool_genes <- function(x, targets, weights, keep = function(means, index) means)
   counts <- x$tissue$counts
   genes <- sort(unique(match(unlist(targets), rownames(counts))))
   blocks <- lapply(split_genes(genes, ncol(counts), small = FALSE), function(rows) {
-    by_gene <- Matrix::t(read_genes(counts, rows))
+    block <- read_genes(counts, rows)
     lapply(seq_along(targets), function(index) {
-      own <- by_gene[, colnames(by_gene) %in% targets[[index]], drop = FALSE]
-      if (ncol(own) > 0) keep(where_measured(x, Matrix::crossprod(weights[[index]], own), weights[[index]]), index)
+      is_own <- rownames(block) %in% targets[[index]]
+      if (any(is_own)) {
+        means <- Matrix::t((block %*% weights[[index]])[is_own, , drop = FALSE])
+        keep(where_measured(x, means, weights[[index]]), index)
+      }
     })
   })
   lapply(seq_along(targets), function(index) Filter(Negate(is.null), lapply(blocks, `[[`, index)))

@@ -55,23 +55,22 @@ de_methods <- function(fit, summary, table, is_pooled) {
     as.list(describe_groups(told[is_told, ], told$text[is_told], !all(is_told)))
   }
   n_cells <- rowsum(groups$n_cells, groups$cell_type, reorder = FALSE)[, 1]
+  sizes <- count_of(n_cells, place_noun(fit))
   c(
     list(
       cited(reference = "smide", sprintf(
         "Differential expression was tested with smiDE %s, after Vasconcelos et al.", smide_version()
       )),
       paste("The data were", data_phrase(fit)),
-      comparison_sentence(fit, table),
-      paste0(
-        "The ", if (length(n_cells) == 1) "type was " else "types were ",
-        in_words(sprintf("%s (%s)", names(n_cells), count_of(n_cells, place_noun(fit))), 30)
-      )
+      paste("The tests were made in", in_words(sprintf("%s (%s)", names(n_cells), sizes), 30)),
+      comparison_sentence(fit, table)
     ),
     as.list(sprintf("The predictor %s was %s", names(models[[1]][["recipes"]]), models[[1]][["recipes"]])),
     of_models(function(model) regression_sentence(model, settings)),
     leakage_sentences(fit, table),
     of_models(random_sentence),
-    of_models(field_sentence),
+    of_models(prior_sentence),
+    of_models(function(model) field_sentence(model, fit)),
     list(
       test_sentence(models, table, is_pooled),
       cited("P-values were adjusted within each cell type by the Benjamini-Hochberg method", "bh"),
@@ -160,21 +159,38 @@ random_sentence <- function(model) {
   }
 }
 
-field_sentence <- function(model) {
-  if (is.null(model$field)) {
-    return("No spatial field was fitted")
+prior_sentence <- function(model) {
+  if (!is.null(model[["moderation"]])) {
+    "The variances between replicates were moderated by empirical Bayes priors, learned across genes"
   }
-  paste("Spatial correlation within each section was modeled by", field_methods[[model$field$name]])
+}
+
+field_sentence <- function(model, fit) {
+  if (!is.null(model$field)) {
+    paste0(
+      "Spatial correlation within each section was modeled by ", field_methods[[model$field$name]],
+      if (length(fit$learned[["field_shapes"]]) > 0) ", stretched along the tissue's layers as learned from all genes"
+    )
+  } else if (is_replicated(model, fit$settings$term)) {
+    "No spatial field was needed, since spatial variation is part of the differences between the replicates"
+  } else {
+    "Spatial correlation was not modeled"
+  }
 }
 
 test_sentence <- function(models, table, is_pooled) {
   if (is_pooled) {
-    return("The samples' estimates were pooled by random-effects meta-analysis, with a Knapp-Hartung test")
+    is_moderated <- any(table$df != table$n_samples - 1, na.rm = TRUE)
+    return(paste(
+      "The samples' estimates were pooled by random-effects meta-analysis, with",
+      if (is_moderated) "a prior for their variance that was learned across genes" else "a Knapp-Hartung test"
+    ))
   }
   is_mixed <- any(vapply(models, function(model) length(model$random) > 0 || !is.null(model$field), TRUE))
   paste0(
     if (all(table$contrast %in% c("joint", NA))) "The term got a Wald F test" else "Each contrast got a Wald test",
     if (is_mixed) " on Satterthwaite's degrees of freedom",
-    if ("separation" %in% table$status) ", or a likelihood-ratio test where one side had no counts"
+    if ("separation" %in% table$status) ", or a likelihood-ratio test where one side had no counts",
+    if ("outlier" %in% table$status) ". Results that rested on a few cells with extreme counts were withheld"
   )
 }

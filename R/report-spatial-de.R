@@ -3,8 +3,8 @@
 # The comparison of models fits at most this many genes again, or pairs of gene and cell.
 max_compared_genes <- 500
 max_compared_pairs <- 5e6
-# In a type with more cells, a gene is not fitted again for its field and residuals.
-max_refitted_cells <- 50000
+# In a larger tissue, no gene is fitted again for a figure.
+max_refitted_cells <- 200000
 
 de_report <- function(fit, alpha, targets, calibration, threads, call) {
   fit <- check_spatial_de(fit, call)
@@ -71,6 +71,7 @@ de_summary <- function(fit, summary, table, is_significant, is_pooled) {
     )),
     html_cautions(c(summary$scope, summary$cautions)),
     type_cards(table, is_significant, stats::setNames(count_of(n_cells, "cell"), unique(groups$cell_type))),
+    lapply(summary$findings, tags$p, class = "muted"),
     tags$h3("The data"),
     html_facts(list(
       Data = paste0(data_phrase(fit), if (settings$per_sample) ", fitted one by one"),
@@ -139,7 +140,7 @@ gene_figures <- function(target, fit, table, is_pooled, threads) {
   best <- which.min(rows$p_value)
   cell_type <- choose_model(fit, if (length(best) > 0) rows$cell_type[best], NULL, NULL)$labels$cell_type
   n_samples <- nlevels(fit$tissue$sample)
-  is_small <- sum(fit$tissue$type == cell_type, na.rm = TRUE) <= max_refitted_cells
+  is_small <- length(fit$tissue$sample) <= max_refitted_cells
   show <- c("predictor", "expression", if (is_small) c("field", "residual"))
   name <- gene_names(fit, target)
   list(
@@ -167,6 +168,9 @@ overlap_figure <- function(fit, types) {
 }
 
 comparison_figure <- function(fit, cell_type, alpha, threads) {
+  if (length(fit$tissue$sample) > max_refitted_cells) {
+    return(NULL)
+  }
   n_genes <- length(fit$targets)
   n_cells <- length(choose_model(fit, cell_type, NULL, NULL)$cells)
   n_compared <- min(n_genes, max_compared_genes, max(max_compared_pairs %/% n_cells, 20))
