@@ -17,7 +17,6 @@ const LEAST_TASK: usize = 20_000;
 const MOST_TASKS: usize = 64;
 
 /// Its rows are its own columns and then the rows below, each padded to whole tiles.
-#[derive(Clone)]
 pub struct Front {
     /// The steps at which its own columns are eliminated.
     pub columns: Range<usize>,
@@ -51,7 +50,7 @@ impl Front {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Plan {
     /// Each subtree is consecutive and ends with its root. The largest child comes first, so that
     /// few fronts are open at once.

@@ -16,23 +16,6 @@ use super::tile::{AREA, PLAIN, SIDE, SUBTRACT, TRANSPOSED, Tile, Tiles, ZERO};
 use super::tile::{product, products, triangle};
 use crate::math::slices::cut_out;
 
-/// A copy of the pattern, for callers that do not yet pass the pattern itself.
-pub struct InversePlan(Pattern);
-
-impl InversePlan {
-    pub fn new(pattern: &Pattern) -> Self {
-        Self(pattern.clone())
-    }
-}
-
-impl std::ops::Deref for InversePlan {
-    type Target = Pattern;
-
-    fn deref(&self) -> &Pattern {
-        &self.0
-    }
-}
-
 pub struct SelectedInverse<'a> {
     pattern: &'a Pattern,
     /// The inverse at each position of the pattern.

@@ -32,7 +32,6 @@ pub fn add_product(entries: &[Entry], values: &[f64], x: &[f64], out: &mut [f64]
 }
 
 /// A lower triangle by column, with each column's rows increasing and distinct.
-#[derive(Clone)]
 struct Triangle {
     starts: Vec<u32>,
     rows: Vec<u32>,
@@ -94,7 +93,6 @@ impl Triangle {
 
 /// Where a matrix is nonzero, with the elimination order and the factor's structure.
 /// A matrix on this pattern is a slice of values, indexed by [`Pattern::position`].
-#[derive(Clone)]
 pub struct Pattern {
     /// In elimination order.
     lower: Triangle,

@@ -91,11 +91,6 @@ pub trait RandomEffect: Send + Sync {
 
     fn loadings(&self) -> Vec<Loading>;
 
-    /// The part of the mean that a loading adds to.
-    fn part_of_loading(&self, _index: usize) -> usize {
-        0
-    }
-
     /// The nonzeros of one triangle of `Q`, each once.
     fn entries(&self) -> &[Entry];
 
