@@ -12,7 +12,7 @@
 #'   With `proportions` the default is 1.5 times that distance, which reaches the adjacent spots.
 #' @param cell_type The column of labels.
 #' @param sample The column of samples; cells of different samples are never neighbors. The default is the object's
-#'   own samples, or a usual slide column. `FALSE` pools all cells.
+#'   own samples, or those that [spatial_de()] would find. `FALSE` pools all cells.
 #' @param coords The two columns with the coordinates. The default is the object's own, or `x` and `y`.
 #' @param threads The number of threads; by default all that the process may use.
 #' @param proportions For spots, each type's share of each spot, in any form that [ctsv()] takes. It replaces

@@ -104,12 +104,13 @@ match_cells <- function(counts, ids, arg, call = caller_env()) {
   list(counts = counts, columns = columns)
 }
 
-# `colnames(x) <- 1e5` stores "1e+05", so ids that are round numbers get a second try in that form.
+# `colnames(x) <- 1e5` stores "1e+05", and other numbers too under some options, so such names get a second try.
 match_ids <- function(ids, names) {
   positions <- data.table::chmatch(ids, names)
   absent <- which(is.na(positions))
-  round <- absent[grepl("^[1-9][0-9]*00000$", ids[absent])]
-  positions[round] <- data.table::chmatch(as.character(as.numeric(ids[round])), names)
+  written <- if (length(absent) > 0) grep("e+", names, fixed = TRUE, useBytes = TRUE) else integer()
+  written <- written[grepl("^[1-9]([.,][0-9]+)?e[+][0-9]+$", names[written], useBytes = TRUE)]
+  positions[absent] <- written[match(ids[absent], as_ids(as.numeric(chartr(",", ".", names[written]))))]
   positions
 }
 

@@ -31,7 +31,7 @@ name_niches(
 \item{cell_type}{The column of labels.}
 
 \item{sample}{The column of samples; cells of different samples are never neighbors. The default is the object's
-own samples, or a usual slide column. \code{FALSE} pools all cells.}
+own samples, or those that \code{\link[=spatial_de]{spatial_de()}} would find. \code{FALSE} pools all cells.}
 
 \item{coords}{The two columns with the coordinates. The default is the object's own, or \code{x} and \code{y}.}
 
