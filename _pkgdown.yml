@@ -9,6 +9,7 @@ reference:
     contents:
       - spatial_de
       - as.data.frame.smide_spatial_de
+      - neighbor_de
       - ctsv
       - report
   - title: Spatial predictors
@@ -29,6 +30,7 @@ reference:
       - plot_expression
       - plot_gene
       - plot_niches
+      - plot_neighbors
       - plot_overlap
       - plot_forest
       - plot.smide_calibration
@@ -61,5 +63,6 @@ articles:
       - seurat-and-spatialexperiment
       - choosing-a-model
       - several-samples
+      - spots
       - ctsv
       - moving-from-the-originals

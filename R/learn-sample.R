@@ -29,6 +29,7 @@ thin_group <- function(one, tissue, max_cells, threads) {
   rows <- thin_cells(tissue$ids[one$cells], groups, max_cells)
   model$rows <- model$rows[rows]
   model$offset <- model$offset[rows]
+  model$mixture <- mixture_in_rows(model[["mixture"]], rows)
   model$strata$of_cell <- model$strata$of_cell[rows]
   model$design$values <- model$design$values[rows, , drop = FALSE]
   model$random <- lapply(model$random, function(term) {
@@ -47,6 +48,7 @@ thin_group <- function(one, tissue, max_cells, threads) {
 fit_learning_genes <- function(one, tissue, n_genes, extras, threads) {
   genes <- learning_genes(tissue, n_genes)
   one$model$tests <- list()
+  if (has_spots(tissue)) one$model$mixture$type <- NA
   fit_rows <- function(counts, rows = seq_len(nrow(counts))) {
     fit_model(one$model, counts, one$cells, rows, one$response_scale, FALSE, threads, extras = extras, once = TRUE)
   }

@@ -2,6 +2,7 @@
 
 # A field's settings. `name` is "gp", "spde", "bym2" or "clusters". Those left NULL follow from the cells.
 #   n_clusters, share        the number of clusters, outright or as a share of the cells
+#   per_type                 TRUE for spots, whose clusters have a value for each of a gene's types
 #   smoothness, range        of the GP's Matern kernel; a range is estimated unless it is given
 #   n_neighbors              the clusters on which each is conditioned in the GP
 #   max_edge, margin         of the SPDE's mesh, as `mesh_cells()` takes them
@@ -53,7 +54,10 @@ center_geometry <- function(centers, sample) {
 }
 
 cluster_geometry <- function(spec, coords, sample, threads) {
-  n_clusters <- spec[["n_clusters"]] %||% max(2, floor(nrow(coords) * spec$share))
+  # Several values per cluster make the factor the main cost. That grows as the clusters to the power 1.5, so this
+  # limit keeps it in proportion to the spots.
+  most <- if (isTRUE(spec[["per_type"]])) sum(0.8 * tabulate(sample)^(2 / 3))
+  n_clusters <- spec[["n_clusters"]] %||% max(2, floor(min(nrow(coords) * spec$share, most)))
   clusters <- cluster_cells(coords, sample, n_clusters, threads = threads)
   list(nodes = clusters$centers, sample = as.integer(clusters$sample), loadings = clusters$cluster, cells = coords)
 }

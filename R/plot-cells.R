@@ -18,7 +18,7 @@ tissue_cells <- function(x, cell = seq_along(x$tissue$sample)) {
 
 cell_sizes <- function(x) x$tissue$library_size
 
-place_noun <- function(x) "cell"
+place_noun <- function(x) if (has_spots(x$tissue)) "spot" else "cell"
 
 unit_noun <- function(x) if (is.null(x$tissue[["subject"]])) "sample" else "subject"
 

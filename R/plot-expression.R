@@ -53,7 +53,7 @@ plot_expression <- function(x, targets, cell_types = NULL) {
   n_units <- data.table::uniqueN(tables$observed$unit)
   caption <- c(
     if (nrow(tables$fitted) > 0) "Red: the model's change around the mean, with its 95% interval.",
-    paste0("Gray: mean counts", if (n_units > 1) paste(" in each", unit_noun(x)), ", without the model's adjustments."),
+    paste0("Gray: mean counts", if (has_spots(x$tissue)) " of whole spots", if (n_units > 1) paste(" in each", unit_noun(x)), ", without the model's adjustments."),
     scope_notes(x)
   )
   ggplot2::ggplot(tables$observed, ggplot2::aes(.data$predictor, .data$mean)) +

@@ -117,7 +117,7 @@ fit_each_sample <- function(x, target, cell_types, term, threads, call) {
     radius = tissue$radius, family = settings$family, spatial = settings$spatial,
     adjust_neighbors = settings$adjust_neighbors, max_overlap_ratio = Inf, targets = target,
     library_size = if (!isFALSE(tissue[["library_size_named"]])) columns[5], per_sample = TRUE, threads = threads,
-    verbose = FALSE, subject = FALSE
+    verbose = FALSE, subject = FALSE, proportions = if (has_spots(tissue)) `rownames<-`(tissue$proportions, tissue$ids)
   )))
 }
 

@@ -58,6 +58,7 @@ plot_overlap <- function(x, cell_types = NULL, max_overlap_ratio = NULL, labels 
 
 fitted_overlaps <- function(x, cell_types, call) {
   check_spatial_de(x, call)
+  if (has_spots(x$tissue)) abort_smide("A fit to spots has no overlap ratios.", "empty", call = call)
   types <- if (is.null(cell_types)) unique(model_label(x$models, "cell_type")) else colnames(x$overlap$own)
   data.frame(
     target = x$targets, cell_type = rep(types, each = length(x$targets)),

@@ -67,7 +67,7 @@ de_methods <- function(fit, summary, table, is_pooled) {
     ),
     as.list(sprintf("The predictor %s was %s", names(models[[1]][["recipes"]]), models[[1]][["recipes"]])),
     of_models(function(model) regression_sentence(model, settings)),
-    leakage_sentences(fit, table),
+    if (has_spots(fit$tissue)) spot_sentences(fit) else leakage_sentences(fit, table),
     of_models(random_sentence),
     of_models(prior_sentence),
     of_models(function(model) field_sentence(model, fit)),
@@ -124,6 +124,16 @@ number_form <- function(number) {
   } else if (grepl("(", number$unit, fixed = TRUE)) {
     " (transformed)"
   }
+}
+
+spot_sentences <- function(fit) {
+  list(
+    "A spot's mean was the sum over the cell types of their proportion times their rate, each with effects of its own",
+    paste0(
+      "A gene was not tested in a type that made under 5% of its counts",
+      if (isTRUE(fit$settings[["reference"]])) ", or that had under a tenth of the top type's level in a reference"
+    )
+  )
 }
 
 leakage_sentences <- function(fit, table) {

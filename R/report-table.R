@@ -36,6 +36,7 @@ report_columns <- list(
   pattern = column_key("Pattern", "wide", "The spatial pattern with the smallest p-value."),
   mean_count_numerator = column_key("Mean in A", "details", "The mean count on the first side of the comparison."),
   mean_count_denominator = column_key("Mean in B", "details", "The mean count on its second side."),
+  gene_share = column_key("Share of the gene", "wide", "The share of the gene's counts that this type makes."),
   leak_share = column_key("Leaked share", "wide", "The share of its counts in this type that came from other cells."),
   leak_source = column_key("Leaked from", "wide", "The cell type that sent most of those."),
   overlap_ratio = column_key("Overlap ratio", "details", "Its level in neighbors of other types, over that in this one."),

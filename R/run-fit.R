@@ -10,7 +10,8 @@ fit_model <- function(model, counts, columns, genes, response_scale = NULL, keep
     family = model$family, method = model$method, cells = columns, offset = model$offset,
     response_scale = response_scale, design = design_matrix(model),
     random = lapply(model$random, `[`, c("group", "values")), field = model$field, keep_field = keep_field,
-    strata = model$strata$of_cell, tests = model$tests, moderation = model[["moderation"]]
+    strata = model$strata$of_cell, tests = model$tests, moderation = model[["moderation"]],
+    mixture = model[["mixture"]]
   )
   problem[names(extras)] <- extras
   stored <- model[names(model) != "gene_columns"]
@@ -20,7 +21,8 @@ fit_model <- function(model, counts, columns, genes, response_scale = NULL, keep
   }
   fit_genes <- function(counts, genes, evaluated = evaluate(counts, genes), verbose = FALSE, stated = problem) {
     covariates <- unname(evaluated$covariates %||% model$gene_columns$covariates)
-    engine_fit(c(stated, list(covariates = covariates)), counts, genes, threads, verbose, call)
+    engine <- engine_fit(c(stated, list(covariates = covariates)), counts, genes, threads, verbose, call)
+    types_by_gene(engine, model[["mixture"]])
   }
   fit_block <- function(genes, verbose) {
     evaluated <- evaluate(counts, genes)

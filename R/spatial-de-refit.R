@@ -65,7 +65,11 @@ gene_on_tissue <- function(fit, one, target, threads = 1L) {
   }
   response <- if (model$family == "gaussian") cells$expression else count
   variance <- function(mean) families[[model$family]]$variance(mean, engine$dispersion)
-  cells$fitted <- add_random_effects(link, response, model, engine$random_covariance[, 1], variance)
+  cells$fitted <- if (has_spots(tissue)) {
+    engine$fitted_all[, 1]
+  } else {
+    add_random_effects(link, response, model, engine$random_covariance[, 1], variance)
+  }
   cells$residual <- (response - cells$fitted) / sqrt(variance(cells$fitted))
   cells
 }

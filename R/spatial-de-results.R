@@ -27,6 +27,9 @@
 #' `log2_fold_change_shrunk` is the estimate drawn toward zero by a prior learned across genes, most where it is least
 #' certain; rank and plot by it. If a field was fitted, `log2_fold_change_unadjusted` is the estimate without it.
 #'
+#' For spots, `gene_share` is the part of the gene's counts that the type makes, and the mean counts are those of a spot
+#' of this type alone. The status `"minor_source"` marks a gene of which it makes too little to be tested.
+#'
 #' `sample` and the further columns of [test_contrasts()] follow. The status `"overlap"` marks a gene that the filter
 #' left out, and `"no_counts"` one that the type does not express. `"separation"` means that one side has no counts:
 #' the estimate is then penalized, and the test is valid. [results()] lists the rest.
@@ -56,6 +59,9 @@ as.data.frame.smide_spatial_de <- function(x, ...) {
   table$overlap_ratio <- x$overlap$ratio[cbind(gene, match(table$cell_type, colnames(x$overlap$ratio)))]
   table$n_cells <- vapply(x$models, function(one) length(one$cells), 0L)[model]
   table$field_sd <- do.call(cbind, lapply(x$models, function(one) one$fit$engine$field_sd))[cbind(gene, model)]
+  if (has_spots(x$tissue)) {
+    table$gene_share <- do.call(cbind, lapply(x$models, function(one) one$fit$engine$gene_share))[cbind(gene, model)]
+  }
   table <- with_panel_rows(x, table, function(panel) as.data.frame(panel, ...))
   table$symbol <- target_symbols(x, table$target)
   table[union(append(result_columns, intersect("symbol", names(table)), 2), names(table))]
@@ -97,7 +103,7 @@ summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
   for_tested <- function(values) values[replace(cumsum(tested), !tested, NA)]
   count <- function(is_counted) for_tested(count_genes(object, is_counted))
   hits <- unique(table[which(table$p_adjusted < alpha), c(names(object$models[[1]]$labels), "target")])
-  groups$filtered <- count(function(fit) fit$engine$status == "overlap")
+  groups$filtered <- count(function(fit) fit$engine$status %in% c("overlap", "minor_source"))
   groups$tested <- count(has_estimates)
   groups$significant <- for_tested(tabulate(match(group_names(hits), group_names(groups)[tested]), sum(tested)))
   groups$failed <- length(object$targets) - groups$filtered - groups$tested
@@ -109,7 +115,7 @@ summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
   tissue <- object$tissue
   settings <- c(object$settings, list(
     radius = tissue$radius, n_cells = length(tissue$ids), n_genes = length(object$targets),
-    n_samples = nlevels(tissue$sample), alpha = alpha
+    n_samples = nlevels(tissue$sample), alpha = alpha, spots = has_spots(tissue)
   ))
   groups <- groups[c(setdiff(names(groups), "note"), "note")]
   structure(
@@ -174,7 +180,8 @@ print.smide_spatial_de_summary <- function(x, ...) {
   writeLines(c(
     headline(x),
     paste0(
-      "Cells:     ", settings$n_cells, cli::pluralize(" in {settings$n_samples} sample{?s}"),
+      if (settings$spots) "Spots:     " else "Cells:     ",
+      settings$n_cells, cli::pluralize(" in {settings$n_samples} sample{?s}"),
       if (!is.null(settings$sample_source)) paste0(" (", settings$sample_source, ")"),
       if (!is.null(x$study$subject)) {
         cli::pluralize(" from {length(unique(x$study$subject))} subject{?s} ({settings$subject_source})")
@@ -182,8 +189,14 @@ print.smide_spatial_de_summary <- function(x, ...) {
       if (settings$per_sample) ", fitted one by one"
     ),
     if (!is.null(settings$assay)) paste("Assay:    ", settings$assay),
-    paste("Neighbors:", signif(settings$neighbors_per_cell, 3), "per cell, within radius", signif(settings$radius, 3)),
-    paste("Filter:    overlap ratio above", settings$max_overlap_ratio),
+    if (settings$spots) {
+      "Filter:    types that are a minor source of the gene"
+    } else {
+      c(
+        paste("Neighbors:", signif(settings$neighbors_per_cell, 3), "per cell, within radius", signif(settings$radius, 3)),
+        paste("Filter:    overlap ratio above", settings$max_overlap_ratio)
+      )
+    },
     paste0("Model:     ", settings$family, ", spatial field: ", settings$spatial),
     paste("Formula:  ", describe_groups(groups[tested, ], groups$formula[tested])),
     describe_replicates(x$replicates),

@@ -30,6 +30,15 @@
 #' Cells with a missing predictor or no counts are not fitted, but still count as neighbors. A further term that does
 #' not vary in the cells of one model is left out of that model. [summary()] shows what was fitted.
 #'
+#' @section Spots:
+#' With `proportions`, the columns of `x` are spots, as in Visium, and a spot's count is the sum of what its cell types
+#' make. Each type has its own coefficients, random effects and field. The result reads as for cells.
+#' * A gene is not tested in a type that makes under 5% of its counts, or that has under a tenth of the top type's level
+#'   in `reference`; its status is `"minor_source"`. A gene with fewer than 10 counts is `"too_few_counts"`.
+#' * A type is tested if it has a share of 1% in 10 spots. Untested types stay in the sum.
+#' * If the counts show that the proportions are shares of cells, they are converted to shares of transcripts.
+#' * There is no adjustment for leakage, and `cell_type` is not used. See `vignette("spots")`.
+#'
 #' @section What is found in the data:
 #' Each choice gets a message, and stays in [summary()]. What you name in an argument stands.
 #' * Samples: columns such as `slide`, `Section` or `library_id`, and any column that separates cells which lie on top
@@ -95,13 +104,15 @@
 #'   is a column with a usual name, such as `patient`. `FALSE` means that there are none.
 #' @param replicates Whether to add the random effects that make subjects or samples the replicates. With `FALSE` the
 #'   model has only the random terms that you write.
+#' @param proportions For spots, each one's shares of the cell types, in any form that [ctsv()] takes.
+#' @param reference For spots, each type's mean expression in single cells, as a matrix of genes by types.
 #' @return A list of class `smide_spatial_de`, which holds only data. Read it with
 #'   [as.data.frame()][as.data.frame.smide_spatial_de], [summary()] or [test_contrasts()]. It refers to the counts, so
 #'   that plots need nothing else; this takes no memory, but a saved fit includes them.
 #' @references Vasconcelos, McGuire, Simon, Danaher, Shojaie (2024). Differential expression analysis for spatially
 #'   correlated data. \doi{10.1101/2024.08.02.606405}
-#' @seealso [count_neighbors()], [distance_to()] and [find_niches()] make predictors; [check_calibration()] measures
-#'   the false-positive rate on your own cells.
+#' @seealso [count_neighbors()], [distance_to()] and [find_niches()] make predictors, and [neighbor_de()] needs none;
+#'   [check_calibration()] measures the false-positive rate on your own cells.
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 2000, n_genes = 30)
 #' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, threads = 1)
@@ -114,7 +125,8 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
                        spatial = c("gp", "spde", "bym2", "clusters", "none"), adjust_neighbors = TRUE,
                        max_overlap_ratio = 1, targets = NULL, library_size = NULL, assay = NULL, per_sample = FALSE,
                        threads = NULL, BPPARAM = NULL, checkpoint = NULL, # nolint: object_name_linter.
-                       verbose = interactive(), subject = NULL, replicates = TRUE) {
+                       verbose = interactive(), subject = NULL, replicates = TRUE, proportions = NULL,
+                       reference = NULL) {
   call <- rlang::current_env()
   local_plain_numbers()
   if (missing(x) || missing(formula)) {
@@ -123,6 +135,7 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   given <- given_arguments(spatial_de, call)
   parsed <- parse_formula(formula, call)
   check_flag(adjust_neighbors, "adjust_neighbors")
+  adjust_neighbors <- adjust_neighbors && is.null(proportions)
   check_flag(per_sample, "per_sample")
   check_flag(replicates, "replicates")
   check_number(max_overlap_ratio, "max_overlap_ratio", min = 0, finite = FALSE)
@@ -131,25 +144,32 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
     max_overlap_ratio = max_overlap_ratio, per_sample = per_sample, replicates = replicates,
     spatial_named = !missing(spatial)
   )
-  field <- choose_field(spatial, call)
+  field <- choose_field(spatial, call, per_type = !is.null(proportions))
   settings$spatial <- field$spec$name %||% "none"
   runner <- block_runner(threads, BPPARAM, checkpoint, verbose, call)
 
   raw <- settings$family != "gaussian"
-  study <- resolve_study(x, metadata, coords, sample, assay, raw, call, subject, library_size, labels = cell_type)
+  study <- if (is_resolved(x)) {
+    x
+  } else {
+    resolve_study(x, metadata, coords, sample, assay, raw, call, subject, library_size, labels = cell_type)
+  }
   if (is.null(attr(parsed$fixed, "offset"))) check_library_sizes(study, "library_size", call)
   genes <- tissue_targets(study, targets, call)
-  tissue <- typed_tissue(study, cell_type, radius, runner$threads, call)
+  spots <- read_spots(proportions, reference, cell_types, study, x, settings$family, call)
+  tissue <- typed_tissue(study, cell_type, radius, runner$threads, call, spots)
   if (adjust_neighbors) check_other_types(tissue$type, call)
 
   plan <- plan_models(parsed, field, study, tissue, settings, call)
-  overlap <- tissue_overlap(tissue, genes, runner$threads, call)
-  built <- build_models(plan, tissue, cell_types, runner$threads, call)
+  overlap <- if (is.null(spots)) tissue_overlap(tissue, genes, runner$threads, call) else spot_overlap(genes)
+  built <- build_models(plan, tissue, if (is.null(spots)) cell_types, runner$threads, call)
+  if (!is.null(spots)) built$groups <- spot_groups(built, spots, call)
   for (one in built$models) check_table_size(n_default_contrasts(one$model), length(genes))
 
   runner <- start_run(runner, tissue$counts, genes, analysis_inputs(settings, plan, tissue, built$models), call)
   learned <- learn_from_genes(tissue, built$models, plan, runner, call)
   models <- fit_models(built$models, tissue, genes, overlap$ratio > max_overlap_ratio, learned, runner, call)
+  given$proportions <- if (!is.null(spots)) `rownames<-`(spots$given, colnames(study$counts))
   panels <- fit_panels(study, genes, tissue$radius, spatial_de, given)
 
   if (all(vapply(models, function(one) is.null(one$fit$model$field), TRUE))) settings$spatial <- "none"
@@ -157,7 +177,7 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
     term = models[[1]]$fit$model$first_term, cell_type = cell_type, sample_source = study$sample_source,
     subject_source = study[["subject_source"]], assay = study$assay, neighbors_per_cell = overlap$neighbors_per_cell
   ))
-  structure(
+  fit <- structure(
     list(
       models = models, groups = built$groups, targets = rownames(tissue$counts)[genes], learned = learned,
       overlap = overlap[c("own", "neighbor", "ratio")], tissue = tissue, settings = settings,
@@ -165,10 +185,16 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
     ),
     class = "smide_spatial_de"
   )
+  if (is.null(spots)) fit else split_by_type(fit, spots, genes)
 }
 
+# A door that makes several fits resolves its study once, and passes that as `x`.
+as_resolved <- function(study) structure(study, class = "smide_study")
+
+is_resolved <- function(x) inherits(x, "smide_study")
+
 # The field's `spec`, and the `places` of some of a study's cells in it; NULL for no field.
-choose_field <- function(spatial, call) {
+choose_field <- function(spatial, call, per_type = FALSE) {
   if (is.list(spatial)) {
     spec <- spatial_model_spec(spatial, call)
     return(list(spec = spec, places = function(study, cells) spatial_model_places(spatial, spec, study, cells, call)))
@@ -178,12 +204,12 @@ choose_field <- function(spatial, call) {
     list(coords = study$coords[cells, , drop = FALSE], sample = droplevels(study$sample[cells]))
   }
   # In small types, more neighbors would take most of the time and move no test.
-  if (name != "none") list(spec = field_spec(name, n_neighbors = 10), places = own)
+  if (name != "none") list(spec = field_spec(name, n_neighbors = 10, per_type = if (per_type) TRUE), places = own)
 }
 
 # What the models and the plots need to know about every cell, tested or not.
-typed_tissue <- function(study, cell_type, radius, threads, call) {
-  type <- cell_types(study$table, cell_type, "cell_type", call)
+typed_tissue <- function(study, cell_type, radius, threads, call, spots = NULL) {
+  type <- if (is.null(spots)) cell_types(study$table, cell_type, "cell_type", call) else spot_group(spots)
   check_type_count(type, call = call)
   spacing <- nearest_distance(study$coords, study$sample, threads)
   if (is.na(spacing)) {
@@ -197,6 +223,7 @@ typed_tissue <- function(study, cell_type, radius, threads, call) {
     "library_size_source", "library_size_named", "notes"
   )
   tissue <- lapply(rlang::set_names(kept), function(name) study[[name]])
+  if (!is.null(spots)) tissue <- with_spots(tissue, spots)
   c(tissue, list(type = type, spacing = spacing, radius = radius %||% default_radius(spacing)))
 }
 
@@ -226,5 +253,6 @@ analysis_inputs <- function(settings, plan, tissue, models) {
     list(one$labels, one$cells, model$formula, field, fingerprint(round(unlist(numbers, use.names = FALSE), 6) + 0))
   })
   cells <- tissue[c("coords", "sample", "subject", "piece", "type", "library_size", "is_gene", "radius")]
+  cells$proportions <- tissue[["given_proportions"]]
   list(settings, plan$table, cells, evaluated)
 }

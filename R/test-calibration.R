@@ -9,6 +9,8 @@
 #' shown up. Null genes do not leak between cells, and are fitted without the neighbor variables.
 #' If the fit has priors for its variances, the null genes learn their own.
 #'
+#' In spots each cell type gets such a field and such effects, and the mean counts are the part that the tested type makes.
+#'
 #' The detectable fold change is the smallest that is found with probability `power` by a test whose
 #' false-positive rate is `alpha`. It comes from the errors of the null genes' estimates. If the model
 #' rejects too often, the threshold is first raised until it does not, so that it gains nothing from its
@@ -143,6 +145,7 @@ plan_null_genes <- function(fit, layout, term, n_genes, mean_counts, field_sd, f
   list(
     model = model, coords = layout$coords, samples = samples, exposure = rep_len(exposure / mean(exposure), n_cells),
     effects = null_effects(model, layout$sample, sample_sd), gene_means = gene_means,
+    gene_shares = if (any(has_estimates(fit))) fit$engine[["gene_share"]][has_estimates(fit)] else 0.5,
     n_cells = n_cells, n_samples = length(samples), size = if (length(sizes) > 0) stats::median(sizes) else 5,
     field_sd = field_sd, field_range = field_range %||% NA_real_, sample_sd = sample_sd %||% if (has_drawn_variances(model)) NA_real_ else default_sample_sd
   )
@@ -178,7 +181,8 @@ simulate_null_genes <- function(plan) {
   fields <- lapply(if (plan$field_sd > 0) plan$samples, function(cells) {
     field_stream(plan$coords[cells, , drop = FALSE], plan$field_sd, plan$field_range, shifts = 4)
   })
-  counts <- stack_genes(length(plan$gene_means), plan$n_cells, function(gene) {
+  # Each cell's rate over the gene's mean rate.
+  draw_rates <- function(gene) {
     link <- numeric(plan$n_cells)
     for (sample in seq_along(fields)) link[plan$samples[[sample]]] <- fields[[sample]]()
     variance <- plan$field_sd^2
@@ -187,10 +191,25 @@ simulate_null_genes <- function(plan) {
       link <- link + effect$values * stats::rnorm(max(effect$group), sd = sd)[effect$group]
       variance <- variance + sd^2
     }
-    draw_counts(plan$gene_means[gene] * plan$exposure * exp(link - variance / 2), plan$size)
+    exp(link - variance / 2)
+  }
+  counts <- stack_genes(length(plan$gene_means), plan$n_cells, function(gene) {
+    rates <- if (is.null(plan$model[["mixture"]])) draw_rates(gene) else mixed_rates(plan, function() draw_rates(gene))
+    draw_counts(plan$gene_means[gene] * plan$exposure * rates, plan$size)
   })
   rownames(counts) <- paste0("null_", seq_along(plan$gene_means))
   counts
+}
+
+# In spots, every type has a field and effects of its own. The model's type makes the gene's mean count, and a share of
+# the gene that it has in a real one; the others make the rest, at one rate.
+mixed_rates <- function(plan, draw_rates) {
+  shares <- plan$model$mixture$proportions
+  is_own <- colnames(shares) == plan$model$mixture$type
+  exposures <- colMeans(shares * plan$exposure)
+  own_share <- plan$gene_shares[sample.int(length(plan$gene_shares), 1)]
+  levels <- ifelse(is_own, 1 / exposures[is_own], (1 / own_share - 1) / max(sum(exposures[!is_own]), 1e-9))
+  drop((shares * replicate(ncol(shares), draw_rates())) %*% levels)
 }
 
 # The contrasts of one gene are correlated, so the interval counts genes, not tests.

@@ -43,6 +43,9 @@ second over the first, a larger one gives each level against the rest, and a num
 \code{log2_fold_change_shrunk} is the estimate drawn toward zero by a prior learned across genes, most where it is least
 certain; rank and plot by it. If a field was fitted, \code{log2_fold_change_unadjusted} is the estimate without it.
 
+For spots, \code{gene_share} is the part of the gene's counts that the type makes, and the mean counts are those of a spot
+of this type alone. The status \code{"minor_source"} marks a gene of which it makes too little to be tested.
+
 \code{sample} and the further columns of \code{\link[=test_contrasts]{test_contrasts()}} follow. The status \code{"overlap"} marks a gene that the filter
 left out, and \code{"no_counts"} one that the type does not express. \code{"separation"} means that one side has no counts:
 the estimate is then penalized, and the test is valid. \code{\link[=results]{results()}} lists the rest.

@@ -78,6 +78,8 @@ sample effects are there whether or not the model allows for them, so a model th
 shown up. Null genes do not leak between cells, and are fitted without the neighbor variables.
 If the fit has priors for its variances, the null genes learn their own.
 
+In spots each cell type gets such a field and such effects, and the mean counts are the part that the tested type makes.
+
 The detectable fold change is the smallest that is found with probability \code{power} by a test whose
 false-positive rate is \code{alpha}. It comes from the errors of the null genes' estimates. If the model
 rejects too often, the threshold is first raised until it does not, so that it gains nothing from its

@@ -26,7 +26,9 @@ spatial_de(
   checkpoint = NULL,
   verbose = interactive(),
   subject = NULL,
-  replicates = TRUE
+  replicates = TRUE,
+  proportions = NULL,
+  reference = NULL
 )
 }
 \arguments{
@@ -85,6 +87,10 @@ is a column with a usual name, such as \code{patient}. \code{FALSE} means that t
 
 \item{replicates}{Whether to add the random effects that make subjects or samples the replicates. With \code{FALSE} the
 model has only the random terms that you write.}
+
+\item{proportions}{For spots, each one's shares of the cell types, in any form that \code{\link[=ctsv]{ctsv()}} takes.}
+
+\item{reference}{For spots, each type's mean expression in single cells, as a matrix of genes by types.}
 }
 \value{
 A list of class \code{smide_spatial_de}, which holds only data. Read it with
@@ -128,6 +134,19 @@ asks for \code{factor()} or \code{as.numeric()}.
 
 Cells with a missing predictor or no counts are not fitted, but still count as neighbors. A further term that does
 not vary in the cells of one model is left out of that model. \code{\link[=summary]{summary()}} shows what was fitted.
+}
+
+\section{Spots}{
+
+With \code{proportions}, the columns of \code{x} are spots, as in Visium, and a spot's count is the sum of what its cell types
+make. Each type has its own coefficients, random effects and field. The result reads as for cells.
+\itemize{
+\item A gene is not tested in a type that makes under 5\% of its counts, or that has under a tenth of the top type's level
+in \code{reference}; its status is \code{"minor_source"}. A gene with fewer than 10 counts is \code{"too_few_counts"}.
+\item A type is tested if it has a share of 1\% in 10 spots. Untested types stay in the sum.
+\item If the counts show that the proportions are shares of cells, they are converted to shares of transcripts.
+\item There is no adjustment for leakage, and \code{cell_type} is not used. See \code{vignette("spots")}.
+}
 }
 
 \section{What is found in the data}{
@@ -178,6 +197,6 @@ Vasconcelos, McGuire, Simon, Danaher, Shojaie (2024). Differential expression an
 correlated data. \doi{10.1101/2024.08.02.606405}
 }
 \seealso{
-\code{\link[=count_neighbors]{count_neighbors()}}, \code{\link[=distance_to]{distance_to()}} and \code{\link[=find_niches]{find_niches()}} make predictors; \code{\link[=check_calibration]{check_calibration()}} measures
-the false-positive rate on your own cells.
+\code{\link[=count_neighbors]{count_neighbors()}}, \code{\link[=distance_to]{distance_to()}} and \code{\link[=find_niches]{find_niches()}} make predictors, and \code{\link[=neighbor_de]{neighbor_de()}} needs none;
+\code{\link[=check_calibration]{check_calibration()}} measures the false-positive rate on your own cells.
 }
