@@ -49,7 +49,7 @@ neighbor_de <- function(x, metadata = NULL, neighbors = NULL, covariates = NULL,
   search <- default_search(study, radius, resolve_threads(threads), !is.null(shares))
   column <- utils::tail(make.unique(c(names(study$table), "log2_neighbors")), 1)
   formula <- rlang::new_formula(NULL, add_up(c(as.name(column), covariates[[2]])), environment(covariates) %||% baseenv())
-  least <- if (!is.null(cell_types)) 3 else if (is.null(shares)) min_group_cells else min_type_spots
+  least <- if (!is.null(cell_types)) 3 else if (is.null(shares)) min_group_cells else min_tested_spots
 
   tables <- lapply(known(neighbors, "neighbors"), function(neighbor) {
     nearby <- study$table[[column]] <- log2(1 + search_counts(search, amount(neighbor), resolve_threads(threads)))

@@ -1,7 +1,7 @@
 # Spots in `spatial_de()`. They pass through its stages as one group of cells, and are split into types at the end.
 
 # A type is tested if it is in this many spots, or in 3 if the user names it.
-min_type_spots <- 10
+min_tested_spots <- 10
 
 # NULL for cells. Otherwise the `proportions` as shares of transcripts, those that were `given`, the types' `sizes`
 # that lead from these to those, which types can `express` each gene, and the types that are `wanted`.
@@ -70,7 +70,7 @@ spot_groups <- function(built, spots, call) {
   groups <- built$groups[rep(seq_len(nrow(n_spots)), length(types)), ]
   groups$cell_type <- rep(types, each = nrow(n_spots))
   groups$n_cells <- as.vector(n_spots)
-  least <- if (is.null(spots$wanted)) min_type_spots else 3
+  least <- if (is.null(spots$wanted)) min_tested_spots else 3
   groups$status[groups$status == "tested" & groups$n_cells < least] <- "too_few_cells"
   groups$status[!groups$cell_type %in% (spots$wanted %||% types)] <- "not_requested"
   groups$note[groups$status %in% c("too_few_cells", "not_requested")] <- ""
