@@ -12,7 +12,7 @@ learn_field_shapes <- function(tissue, models, plan, threads) {
   warpable <- Filter(function(one) can_warp(one, tissue), models)
   sections <- unique(unlist(lapply(warpable, function(one) unique(as.character(tissue$sample[one$cells])))))
   members <- lapply(split(which(plan$usable), tissue$sample[plan$usable])[sections], function(cells) {
-    cells <- cells[order(tissue$ids[cells], method = "radix")]
+    cells <- cells[order_labels(tissue$ids[cells])]
     evenly_spaced(cells, max_shape_cells)
   })
   shapes <- lapply(members, function(cells) {
