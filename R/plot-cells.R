@@ -20,6 +20,8 @@ cell_sizes <- function(x) x$tissue$library_size
 
 place_noun <- function(x) if (has_spots(x$tissue)) "spot" else "cell"
 
+has_field <- function(x, cell_type) !is.null(choose_model(x, cell_type, NULL, NULL)$fit$model$field)
+
 unit_noun <- function(x) if (is.null(x$tissue[["subject"]])) "sample" else "subject"
 
 # For each modeled cell, the first predictor: a factor or a number, with its name as the attribute `label`. A fit in
@@ -67,12 +69,12 @@ with_counts_of <- function(x, targets) {
   x
 }
 
-# Counts times this matrix (all cells x groups) are the groups' mean counts at the mean library size.
-pooling_weights <- function(x, cell, group, n_groups = max(group)) {
+# Counts times this matrix (all cells x groups) are the groups' mean counts at the library size `typical`.
+pooling_weights <- function(x, cell, group, n_groups = max(group), typical = mean(cell_sizes(x)[cell])) {
   sizes <- cell_sizes(x)
   group <- as.integer(group)
   totals <- replace(numeric(n_groups), sort(unique(group)), rowsum(sizes[cell], group))
-  Matrix::sparseMatrix(cell, group, x = mean(sizes) / totals[group], dims = c(length(sizes), n_groups))
+  Matrix::sparseMatrix(cell, group, x = typical / totals[group], dims = c(length(sizes), n_groups))
 }
 
 # For each pair of `targets` and `weights` (lists of one length), the mean counts as groups x genes, passed through
@@ -102,14 +104,15 @@ where_measured <- function(x, means, weights) {
     return(means)
   }
   sizes <- cell_sizes(x)
-  by_section <- Matrix::sparseMatrix(seq_along(sizes), as.integer(x$tissue$sample), x = sizes / mean(sizes))
+  by_section <- Matrix::sparseMatrix(seq_along(sizes), as.integer(x$tissue$sample), x = sizes)
   is_measured <- !unmeasured[match(colnames(means), rownames(x$tissue$counts)), , drop = FALSE]
-  share <- as.matrix(Matrix::crossprod(weights, by_section) %*% t(is_measured))
-  means / replace(share, share == 0, NA)
+  by_section <- as.matrix(Matrix::crossprod(weights, by_section))
+  measured <- by_section %*% t(is_measured)
+  means * rowSums(by_section) / replace(measured, measured == 0, NA)
 }
 
 # A row for each combination of `by` (columns of `cells`) that occurs and each of the `targets`, with `n_cells`, the
-# cells' `mean` count at the mean library size and, for a numeric predictor, its median.
+# cells' `mean` count at their type's mean library size and, for a numeric predictor, its median.
 observed_means <- function(x, cells, targets, by) {
   group <- combination_codes(cells[by])
   groups <- cells[match(seq_len(max(group)), group), by, drop = FALSE]
@@ -120,9 +123,9 @@ observed_means <- function(x, cells, targets, by) {
   structure(table[!is.na(table$mean), ], row.names = seq_len(sum(!is.na(table$mean))))
 }
 
-# The model's changes in the `targets` at these `values` of the predictor of `cells`, which is the column `predictor`.
-# `weights` are the shares of the cells that the values stand for. Under a field the model hardly knows a gene's overall
-# level, so the changes are laid through the observed `means`, which are named by gene. `model` tells apart the samples
+# The model's estimates at these `values` of the predictor of `cells`, which is the column `predictor`, for the genes
+# that name the observed `means`. Under a field the model hardly knows a gene's overall level, so its changes are laid
+# through those means; `weights` are the shares of the cells that the values stand for. `model` tells apart the samples
 # that were fitted one by one. There are no rows if the fit did not keep the predictor's values.
 fitted_levels <- function(x, cells, values, weights, means, cell_type) {
   name <- attr(cells, "predictor")
@@ -131,10 +134,11 @@ fitted_levels <- function(x, cells, values, weights, means, cell_type) {
     none <- data.frame(cell_type, target = "", predictor = 0, estimate = 0, conf_low = 0, conf_high = 0, model = "")
     return(none[0, ])
   }
-  table <- predict(x, stats::setNames(data.frame(values), name), names(means), cell_type, baseline = weights)
-  if (x$settings$family == "gaussian") {
+  baseline <- if (has_field(x, cell_type)) weights
+  table <- predict(x, stats::setNames(data.frame(values), name), names(means), cell_type, baseline = baseline)
+  if (!is.null(baseline) && x$settings$family == "gaussian") {
     table[ends] <- table[ends] + means[table$target]
-  } else {
+  } else if (!is.null(baseline)) {
     changes <- matrix(table$estimate, length(values))
     average <- colSums(changes * weights, na.rm = TRUE) / colSums((!is.na(changes)) * weights)
     table[ends] <- table[ends] * unname(means[table$target]) / rep(average, each = length(values))

@@ -5,12 +5,14 @@
 #' a number, these are means in eight groups of about equally many cells.
 #'
 #' `plot_dots()` shows many genes at once, by level and cell type. A dot's color is the model's estimate against the
-#' gene's mean in the type, and its size the share of the cells that have any count of the gene.
+#' gene's median over the levels, and its size the share of the cells that have any count of the gene.
 #'
-#' Estimates are the fold changes of [predict()][predict.smide_spatial_de] against the average cell, laid through the
-#' gene's mean count in the type, so the intervals are those of the change. The mean counts are scaled to the mean
-#' library size but not otherwise adjusted: they still hold what leaked in, and what the spatial field explains.
-#' Where they change more than the estimate does, the model has put the difference down to those.
+#' Estimates come from [predict()][predict.smide_spatial_de]. A model with a spatial field hardly knows a gene's overall
+#' level, so there the plot shows its fold changes against the average cell, with their intervals, laid through the
+#' gene's mean count.
+#'
+#' The mean counts are scaled to the type's mean library size but not otherwise adjusted: they still hold what
+#' leaked in, and what the field explains. Where they change more than the estimate, the model puts it down to these.
 #'
 #' @param x A result of [spatial_de()].
 #' @param targets The genes, at most 24 for `plot_expression()` and 200 for `plot_dots()`. The default of
@@ -52,8 +54,9 @@ plot_expression <- function(x, targets, cell_types = NULL) {
   })
   n_units <- data.table::uniqueN(tables$observed$unit)
   caption <- c(
-    if (nrow(tables$fitted) > 0) "Red: the model's change around the mean, with its 95% interval.",
-    paste0("Gray: mean counts", if (has_spots(x$tissue)) " of whole spots", if (n_units > 1) paste(" in each", unit_noun(x)), ", without the model's adjustments."),
+    if (nrow(tables$fitted) > 0 && has_field(x, pairs$cell_type[1])) "It is the change around the mean count.",
+    if (has_spots(x$tissue)) "It is for a spot of this type alone, while the means are of whole spots.",
+    paste0("Gray: mean counts", if (n_units > 1) paste(" in each", unit_noun(x)), ", without the model's adjustments."),
     scope_notes(x)
   )
   ggplot2::ggplot(tables$observed, ggplot2::aes(.data$predictor, .data$mean)) +
@@ -212,6 +215,6 @@ dot_table <- function(cell_type, x, targets) {
   levels <- t(log2(replace(estimates, estimates <= 0, NA)))
   data.frame(
     cell_type = cell_type, target = targets, group = rep(factor(levels(group), levels(group)), each = length(targets)),
-    share = c(shares), change = c(levels - log2(pmax(means, 0)))
+    share = c(shares), change = c(levels - apply(levels, 1, stats::median, na.rm = TRUE))
   )
 }

@@ -121,9 +121,10 @@ volcano_panels <- function(table, colors, is_named, alpha, note = NULL) {
     classed_points(colors, nrow(table) / nlevels(table$panel)) +
     ggplot2::geom_point(data = table[is_beyond, , drop = FALSE], shape = 1, size = 2.6, color = "grey25") +
     ggplot2::geom_blank(ggplot2::aes(x = -.data$position)) +
+    (if (!anyNA(table[["numerator"]] %||% NA)) ggplot2::expand_limits(x = c(-0.5, 0.5))) +
     side_notes(table) +
     gene_labels(table[is_named, , drop = FALSE]) +
-    scale_p_value(headroom = 0.3) +
+    scale_p_value(headroom = 0.1 + 0.2 * min(ggplot2::wrap_dims(nlevels(table$panel))[1], 4)) +
     ggplot2::scale_x_continuous(expand = ggplot2::expansion(0.1), breaks = function(limits) pretty(0.8 * limits, 4)) +
     ggplot2::labs(
       x = if (is_shrunk) expression(Shrunken ~ log[2] ~ "fold change") else expression(log[2] ~ "fold change"),

@@ -87,7 +87,7 @@ gene_cells <- function(x, target, cell_type, samples, refit, threads, call) {
   )
   cells <- in_samples(cells, shown)
   cells$cell_ID <- x$tissue$ids[cells$cell]
-  weights <- pooling_weights(x, cells$cell, seq_len(nrow(cells)))
+  weights <- pooling_weights(x, cells$cell, seq_len(nrow(cells)), typical = mean(cell_sizes(x)))
   cells$expression <- as.vector(pool_genes(x, list(target), list(weights))[[1]][[1]])
   if (refit) {
     models <- x$models[model_label(x$models, "cell_type") == cell_type]

@@ -104,7 +104,7 @@ type_layout <- function(cell_type, fit, sheet, n_points) {
   group <- predictor_groups(cells$predictor)
   n_pairs <- nlevels(group) * nlevels(cells$unit)
   weights <- list(
-    map = pooling_weights(fit, shown$cell, map$point, length(map$points$x)),
+    map = pooling_weights(fit, shown$cell, map$point, length(map$points$x), mean(cell_sizes(fit)[cells$cell])),
     groups = pooling_weights(fit, cells$cell, group),
     units = if (nlevels(cells$unit) > 1 && n_pairs <= max_unit_means) {
       pooling_weights(fit, cells$cell, as.integer(group) + nlevels(group) * (as.integer(cells$unit) - 1), n_pairs)

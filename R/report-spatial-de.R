@@ -27,6 +27,7 @@ de_report <- function(fit, alpha, targets, calibration, threads, call) {
       Figures = list(
         volcano_figures(main, is_significant, alpha),
         if (any(is_significant, na.rm = TRUE)) dots_figure(fit, main, leading_types(main, is_significant, 6), alpha),
+        tags$div(class = "grid", lapply(targets, expression_figure, fit = fit, table = main)),
         lapply(targets, gene_figures, fit = fit, table = main, is_pooled = is_pooled, threads = threads)
       ),
       Diagnostics = list(
@@ -134,11 +135,22 @@ dots_figure <- function(fit, table, types, alpha) {
   }
 }
 
+# The type in which a gene has its smallest p-value, or else the largest.
+figure_type <- function(fit, table, target) {
+  rows <- table[table$target == target, , drop = FALSE]
+  best <- rows$cell_type[which.min(rows$p_value)]
+  choose_model(fit_of_gene(fit, target), if (length(best) > 0) best, NULL, NULL)$labels$cell_type
+}
+
+expression_figure <- function(target, fit, table) {
+  plot <- plot_expression(fit, target, figure_type(fit, table, target))
+  html_figure(plot + ggplot2::labs(caption = NULL), gsub("\n", " ", plot$labels$caption), 4.2, 3.4)
+}
+
 gene_figures <- function(target, fit, table, is_pooled, threads) {
   fit <- fit_of_gene(fit, target)
   rows <- table[table$target == target, , drop = FALSE]
-  best <- which.min(rows$p_value)
-  cell_type <- choose_model(fit, if (length(best) > 0) rows$cell_type[best], NULL, NULL)$labels$cell_type
+  cell_type <- figure_type(fit, table, target)
   n_samples <- nlevels(fit$tissue$sample)
   is_small <- length(fit$tissue$sample) <= max_refitted_cells
   show <- c("predictor", "expression", if (is_small) c("field", "residual"))
@@ -147,13 +159,12 @@ gene_figures <- function(target, fit, table, is_pooled, threads) {
     html_figure(plot_gene(fit, target, cell_type, show = show, threads = threads),
       paste0(
         name, " on the tissue.",
-        if (is_small) " The field is the smooth pattern that the predictor does not explain."
+        if (is_small && has_field(fit, cell_type)) " The field is what varies smoothly, apart from the predictor."
       ),
       width = 1.5 + 7.5 * if (n_samples > 1) length(show) / 4 else 1,
       height = if (n_samples > 1) 2.2 + 1.9 * min(n_samples, max_default_samples) else 1 + 1.5 * length(show)
     ),
-    html_figure(plot_expression(fit, target, cell_type), paste0(name, " by ", fit$settings$term, "."), 5.5, 4),
-    if (is_pooled && length(best) > 0) {
+    if (is_pooled && !all(is.na(rows$p_value))) {
       contrast_rows <- ggplot2::wrap_dims(sum(rows$cell_type == cell_type))[1]
       html_figure(plot_forest(fit, target, cell_type), paste(name, "in each sample."),
         width = 7, height = 1.4 + contrast_rows * (0.8 + 0.25 * n_samples)

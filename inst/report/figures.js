@@ -102,7 +102,7 @@ function addLevels(parent, maps, { groups, context }, { means, unitMeans = [], f
   const sentences = [
     "Bars: counts as they were measured, scaled to one library size.",
     unitMeans.length > 0 ? `Circles: each ${maps.unit}.` : "",
-    fitted.length > 0 ? "Black: the model's change around the mean, after its adjustments, with a 95% interval." : "",
+    fitted.length > 0 ? "Black: the model's estimate, after its adjustments, with a 95% interval." : "",
   ];
   add(figure, "figcaption", sentences.join(" "));
 }

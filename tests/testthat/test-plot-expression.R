@@ -8,14 +8,23 @@ gene <- with(results[results$cell_type == "tumor", ], target[which.min(p_value)]
 test_that("a gene by niche shows the predictions beside each sample's means", {
   plot <- plot_expression(fit, gene, "tumor")
   ranges <- drawn(plot, "GeomPointrange")
-  expect_equal(diff(log(ranges$y)), diff(log(predict(fit, targets = gene, cell_types = "tumor")$estimate)))
-  expect_equal(weighted.mean(ranges$y, table(tumor$niche)), weighted.mean(plot$data$mean, plot$data$n_cells))
-  size <- cell_sizes(fit)[match(tumor$cell_ID, fit$tissue$ids)] / mean(cell_sizes(fit))
+  expected <- predict(fit, targets = gene, cell_types = "tumor")
+  expect_equal(ranges[c("y", "ymin")], expected[c("estimate", "conf_low")], ignore_attr = TRUE)
+  size <- cell_sizes(fit)[match(tumor$cell_ID, fit$tissue$ids)]
+  size <- size / mean(size)
   by <- tumor[c("sample", "niche")]
   means <- c(tapply(tissue$counts[gene, tumor$cell_ID], by, sum) / tapply(size, by, sum))
   points <- drawn(plot, "GeomPoint")
   expect_equal(points$y[order(points$x)], means[!is.na(means)])
   expect_renders(plot_expression(fit, c(gene, awkward_names), c("tumor", "<u>T</u>")))
+})
+
+test_that("under a field, the predicted changes pass through the mean count", {
+  spatial <- fit_tissue(tissue, spatial = "gp", cell_types = "tumor", targets = gene)
+  plot <- plot_expression(spatial, gene)
+  ranges <- drawn(plot, "GeomPointrange")
+  expect_equal(diff(log(ranges$y)), diff(log(predict(spatial)$estimate)))
+  expect_equal(weighted.mean(ranges$y, table(tumor$niche)), weighted.mean(plot$data$mean, plot$data$n_cells))
 })
 
 test_that("a gene against a number is the predicted curve, in the number's own unit", {

@@ -53,7 +53,8 @@ test_that("a map's shades and levels are those of the gene's counts", {
   cells <- tissue$cells[tissue$cells$cell_type == "tumor", ]
   gene <- Find(function(gene) gene$target == "gene_05", maps$genes)
   counts <- tissue$counts["gene_05", cells$cell_ID]
-  size <- cell_sizes(fit)[match(cells$cell_ID, fit$tissue$ids)] / mean(cell_sizes(fit))
+  size <- cell_sizes(fit)[match(cells$cell_ID, fit$tissue$ids)]
+  size <- size / mean(size)
   means <- tapply(counts, cells$niche, sum) / tapply(size, cells$niche, sum)
   expect_equal(c(gene$means), unname(c(means[maps$groups])), tolerance = 0.005)
   high <- as.numeric(gene$shading$labels[2])
