@@ -32,12 +32,14 @@ a number, these are means in eight groups of about equally many cells.
 }
 \details{
 \code{plot_dots()} shows many genes at once, by level and cell type. A dot's color is the model's estimate against the
-gene's mean in the type, and its size the share of the cells that have any count of the gene.
+gene's median over the levels, and its size the share of the cells that have any count of the gene.
 
-Estimates are the fold changes of \link[=predict.smide_spatial_de]{predict()} against the average cell, laid through the
-gene's mean count in the type, so the intervals are those of the change. The mean counts are scaled to the mean
-library size but not otherwise adjusted: they still hold what leaked in, and what the spatial field explains.
-Where they change more than the estimate does, the model has put the difference down to those.
+Estimates come from \link[=predict.smide_spatial_de]{predict()}. A model with a spatial field hardly knows a gene's overall
+level, so there the plot shows its fold changes against the average cell, with their intervals, laid through the
+gene's mean count.
+
+The mean counts are scaled to the type's mean library size but not otherwise adjusted: they still hold what
+leaked in, and what the field explains. Where they change more than the estimate, the model puts it down to these.
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 3000, n_genes = 30, n_samples = 3, niches = c("core", "edge", "stroma"))

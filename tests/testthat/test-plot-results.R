@@ -6,7 +6,7 @@ tested <- table[!is.na(table$p_value), ]
 test_that("the volcano plot draws each tested gene, colored by its verdict", {
   plot <- plot_volcano(fit, labels = 2)
   points <- drawn(plot, "GeomPoint")
-  points <- points[match(tested$log2_fold_change, points$x), ]
+  points <- points[match(tested$log2_fold_change_shrunk, points$x), ]
   expect_equal(points$y, -log10(tested$p_value))
   expect_equal(as.integer(points$PANEL), match(tested$cell_type, unique(tested$cell_type)))
   expect_equal(points$colour != neutral_color, tested$p_adjusted < 0.05)
@@ -57,7 +57,7 @@ test_that("long labels are broken into lines, and lose nothing", {
 })
 
 test_that("one huge fold change does not squeeze the others together", {
-  tested$log2_fold_change[1] <- -500
+  tested$log2_fold_change_shrunk[1] <- -500
   plot <- plot_volcano(tested[rep(seq_len(nrow(tested)), c(1, rep(3, nrow(tested) - 1))), ])
   expect_equal(min(drawn(plot, "GeomPoint")$x), -6)
   expect_match(plot$labels$caption, "beyond the axis")
