@@ -9,6 +9,7 @@ min_group_cells <- 50
 #   field     a function that builds the field of some cells, or returns NULL
 #   units     the subjects, sections and pieces of all cells
 #   usable    whether each cell can be fitted
+#   recipes   how the predictors were made, where that is known
 plan_models <- function(parsed, field, study, tissue, settings, call) {
   variables <- c(term_variables(parsed$fixed), random_variables(parsed$random))
   reported <- first_term_variables(parsed$fixed)
@@ -43,7 +44,7 @@ plan_models <- function(parsed, field, study, tissue, settings, call) {
   c(settings, list(
     parsed = parsed, reported = reported, table = table, names = as.list(added), field = field_of,
     units = study_units(tissue, study[["subject_source"]], sample), usable = usable,
-    scale = library_scale(tissue$library_size)
+    scale = library_scale(tissue$library_size), recipes = known_recipes(table[used])
   ))
 }
 
@@ -126,6 +127,7 @@ build_group <- function(plan, tissue, cells, threads, call) {
     )
   }
   cells <- cells[model$rows]
+  model$recipes <- plan$recipes
   if (has_spots(tissue)) model <- with_mixture(model, tissue$proportions[cells, , drop = FALSE], tissue$sample[cells], call)
   list(
     status = "tested", model = model, cells = cells, response_scale = if (plan$family == "gaussian") plan$scale[cells],

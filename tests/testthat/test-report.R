@@ -89,7 +89,7 @@ test_that("the methods say what was compared and fitted, and how the predictor w
   phrases <- c(
     "12 genes and 1,800 cells in 3 sections", "a trend with gap", "gap (as its logarithm to base 2) and niche",
     sprintf("tumor (%s)", count_of(sum(tissue$cells$cell_type == "tumor"), "cell")), "a slope for each sample",
-    "with samples as the replicates", "Wald test"
+    "gap was the distance to the nearest other cell labeled T", "with samples as the replicates", "Wald test"
   )
   for (phrase in phrases) expect_match(text, phrase, fixed = TRUE)
   expect_no_match(text, "[~|]|\\w[(]")
