@@ -3,12 +3,12 @@
 
 # Fits the `targets` again with one of `fit$models`, whatever the overlap filter says. `neighbors = FALSE` drops the
 # neighbor covariates, and `spatial = FALSE` the field and the random terms. The result is that of `fit_model()`;
-# `keep = TRUE` adds the field, the `counts` and the `covariates`.
+# `keep = TRUE` adds the field, the fitted means, the `counts` and the `covariates`.
 refit_genes <- function(fit, one, targets, neighbors = TRUE, spatial = TRUE, keep = FALSE, threads = 1L) {
   fit <- current_format(fit, NULL)
   one <- fit$models[[Position(function(other) identical(other$labels, one$labels), fit$models)]]
   model <- one$fit$model
-  extras <- model_extras(one, fit$learned)
+  extras <- c(model_extras(one, fit$learned), list(keep_effects = keep))
   covariates <- list()
   if (neighbors) {
     name <- c(setdiff(names(one$covariates), "otherct_expr"), "leakage")[1]
@@ -57,47 +57,12 @@ gene_on_tissue <- function(fit, one, target, threads = 1L) {
   if (!has_estimates(refit)) {
     return(cells)
   }
-  design <- do.call(cbind, c(list(design_matrix(model)), refit$covariates))
-  link <- model$offset + drop(design %*% data.table::fcoalesce(engine$coefficients[, 1], 0))
-  if (!is.null(model$field)) {
-    cells$field <- drop(field_at_cells(model$field, engine$field))
-    link <- link + cells$field
-  }
+  if (!is.null(model$field)) cells$field <- drop(field_at_cells(model$field, engine$field))
+  cells$fitted <- engine[[if (has_spots(tissue)) "fitted_all" else "fitted"]][, 1]
   response <- if (model$family == "gaussian") cells$expression else count
   variance <- function(mean) families[[model$family]]$variance(mean, engine$dispersion)
-  cells$fitted <- if (has_spots(tissue)) {
-    engine$fitted_all[, 1]
-  } else {
-    add_random_effects(link, response, model, engine$random_covariance[, 1], variance)
-  }
   cells$residual <- (response - cells$fitted) / sqrt(variance(cells$fitted))
   cells
-}
-
-# The fitted means, with the random terms' effects at their mode given the rest of the linear predictor, `link`.
-# Fisher scoring runs on standardized effects, so that a variance of zero needs no special case.
-add_random_effects <- function(link, response, model, covariances, variance) {
-  inverse <- inverse_link(model)
-  if (length(model$random) == 0) {
-    return(inverse(link))
-  }
-  widths <- vapply(model$random, function(term) ncol(term$values), 0L)
-  loadings <- do.call(cbind, Map(function(term, covariance, width) {
-    axes <- eigen(matrix(covariance, width), symmetric = TRUE)
-    values <- term$values %*% axes$vectors %*% diag(sqrt(pmax(axes$values, 0)), width)
-    Matrix::sparseMatrix(row(values), (term$group - 1L) * width + col(values), x = as.vector(values))
-  }, model$random, split(covariances, rep(seq_along(widths), widths^2)), widths))
-  effects <- numeric(ncol(loadings))
-  for (iteration in 1:50) {
-    mean <- inverse(link + as.vector(loadings %*% effects))
-    slope <- if (model$family == "gaussian") 1 else mean
-    weight <- slope / variance(mean)
-    information <- Matrix::crossprod(loadings * sqrt(weight * slope)) + Matrix::Diagonal(length(effects))
-    step <- as.vector(Matrix::solve(information, Matrix::crossprod(loadings, weight * (response - mean)) - effects))
-    if (max(abs(step)) < 1e-6) break
-    effects <- effects + step / max(1, abs(step))
-  }
-  mean
 }
 
 # The default contrasts of the `targets` under three models, named in the column `model`: "naive" has the user's

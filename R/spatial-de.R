@@ -109,8 +109,8 @@
 #' @return A list of class `smide_spatial_de`, which holds only data. Read it with
 #'   [as.data.frame()][as.data.frame.smide_spatial_de], [summary()] or [test_contrasts()]. It refers to the counts, so
 #'   that plots need nothing else; this takes no memory, but a saved fit includes them.
-#' @references Vasconcelos, McGuire, Simon, Danaher, Shojaie (2024). Differential expression analysis for spatially
-#'   correlated data. \doi{10.1101/2024.08.02.606405}
+#' @references Vasconcelos, McGuire, Simon, Danaher, Shojaie (2026). Differential expression analysis for spatially
+#'   correlated data using smiDE. *Genome Biology* 27:21. \doi{10.1186/s13059-025-03867-1}
 #' @seealso [count_neighbors()], [distance_to()] and [find_niches()] make predictors, and [neighbor_de()] needs none;
 #'   [check_calibration()] measures the false-positive rate on your own cells.
 #' @examples

@@ -193,8 +193,8 @@ result <- as.data.frame(fit)
 head(result[order(result$p_value), ])
 }
 \references{
-Vasconcelos, McGuire, Simon, Danaher, Shojaie (2024). Differential expression analysis for spatially
-correlated data. \doi{10.1101/2024.08.02.606405}
+Vasconcelos, McGuire, Simon, Danaher, Shojaie (2026). Differential expression analysis for spatially
+correlated data using smiDE. \emph{Genome Biology} 27:21. \doi{10.1186/s13059-025-03867-1}
 }
 \seealso{
 \code{\link[=count_neighbors]{count_neighbors()}}, \code{\link[=distance_to]{distance_to()}} and \code{\link[=find_niches]{find_niches()}} make predictors, and \code{\link[=neighbor_de]{neighbor_de()}} needs none;
