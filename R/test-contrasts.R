@@ -77,7 +77,7 @@ test_contrasts <- function(fit, comparison = NULL, term = NULL, by = NULL, contr
   unadjusted <- if (has_unadjusted) contrasts_of(lapply(models, without_field_estimates)) else list(NULL)
   tables <- Map(function(one, tidy, unadjusted) {
     if (min_fold_change > 1 && "numerator_df" %in% names(tidy)) {
-      abort_smide("A curve has no one fold change, so it cannot have a {.arg min_fold_change}.", "argument", call = call)
+      abort_smide("A curve has no one fold change to test against {.arg min_fold_change}.", "argument", call = call)
     }
     if (min_fold_change > 1) tidy$p_value <- threshold_p_value(tidy, log(min_fold_change))
     others <- list(
