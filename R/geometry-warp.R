@@ -8,8 +8,28 @@
 
 n_depth_knots <- 40
 max_field_ratio <- 20
+# Errors in the depth blur the layers, and let a region that follows them seem to cross them. The field is made this much
+# longer than it was fitted; the factor is set by simulation.
+ratio_margin <- 1.3
 # What a spline's bending energy costs, relative to its squared slope, in squared errors of one pair.
 bending_weight <- 50
+
+# The `center`, `unit` and `turn` that lead from coordinates to places; NULL if the cells lie on a line. The axes point
+# to the first cells that are well off them, so that the places are the same however the slide lies.
+section_axes <- function(coords) {
+  center <- colMeans(coords)
+  spokes <- drop(sweep(coords, 2, center) %*% c(1, 1i))
+  unit <- sqrt(mean(Mod(spokes)^2) / 2)
+  first_far <- function(values) values[Mod(values) >= 0.637 * max(Mod(values))][1]
+  angle <- Arg(first_far(spokes))
+  side <- first_far(Im(spokes * exp(-1i * angle)))
+  if (abs(side) > 1e-6 * unit) {
+    list(center = center, unit = unit, turn = cbind(c(cos(angle), sin(angle)), sign(side) * c(-sin(angle), cos(angle))))
+  }
+}
+
+# Rounding makes ties between distances fall the same way in any unit.
+section_places <- function(axes, coords) round(sweep(coords, 2, axes$center) %*% axes$turn / axes$unit * 2^20) / 2^20
 
 depth_basis <- function(places, knots) {
   if (is.null(knots)) {
@@ -179,17 +199,24 @@ flatten_layers <- function(layers, frame) {
   speed <- Im(drop(tangents %*% c(1, 1i)) / spokes)
   if (isFALSE(folded(speed))) {
     # The angle is cut on the side with the fewest cells.
-    turn <- list(pivot = drop(pivot), from = Arg(sum(spokes / Mod(spokes))), radius = 1 / stats::median(abs(speed)))
-    c(warp, list(turn = turn))
+    c(warp, list(pivot = drop(pivot), from = Arg(sum(spokes / Mod(spokes)))))
   }
 }
 
 apply_warp <- function(warp, places, basis = depth_basis(places, warp$knots)) {
-  turn <- warp$turn
-  along <- if (is.null(turn)) {
+  along <- if (is.null(warp$pivot)) {
     places %*% warp$line
   } else {
-    Arg(sweep(places, 2, turn$pivot) %*% c(1, 1i) * exp(-1i * turn$from)) * turn$radius / sqrt(warp$ratio)
+    # The cut parts cells that are neighbors. With arcs of 3/4 their length, the mean distance in a ring is right again.
+    spokes <- sweep(places, 2, warp$pivot) %*% c(1, 1i) * exp(-1i * warp$from)
+    0.75 * Arg(spokes) * Mod(spokes) / sqrt(warp$ratio)
   }
   cbind(basis %*% warp$depth, along)
+}
+
+# The coordinates, in their own unit, in which the field is round. `warp` has the section's `axes`.
+warp_coordinates <- function(warp, coords) {
+  blocks <- split(seq_len(nrow(coords)), (seq_len(nrow(coords)) - 1L) %/% 50000L)
+  warped <- lapply(blocks, function(rows) apply_warp(warp, section_places(warp$axes, coords[rows, , drop = FALSE])))
+  do.call(rbind, warped) %*% diag(ratio_margin^c(0.5, -0.5) * warp$axes$unit)
 }

@@ -62,13 +62,11 @@ warped_field <- function(one, tissue, shapes, threads) {
 # Returns NULL for a round field, and otherwise a warp for `warp_coordinates()`.
 learn_field_shape <- function(counts, size, coords, type, level, threads = 1L) {
   residuals <- shape_residuals(counts, size, paste(type, level))
-  center <- colMeans(coords)
-  unit <- sqrt(mean(sweep(coords, 2, center)^2))
-  if (nrow(residuals) < min_shape_genes || unit == 0) {
+  axes <- section_axes(coords)
+  if (nrow(residuals) < min_shape_genes || is.null(axes)) {
     return(NULL)
   }
-  # Rounding makes ties between distances fall the same way in any unit.
-  places <- round(sweep(coords, 2, center) / unit * 2^20) / 2^20
+  places <- section_places(axes, coords)
   # Genes count by their spatial correlation. Every third is held out, to choose between the shapes.
   near <- pair_products(places, type, residuals, pair_ranks[2:5], threads)
   if (length(near$first) < 500) {
@@ -90,7 +88,7 @@ learn_field_shape <- function(counts, size, coords, type, level, threads = 1L) {
   best <- choose_warp(places, pairs_of(residuals[!is_held, ]), residuals[is_held, ])
   if (!is.null(best$warp)) {
     best <- fit_warp(best$frame, pairs_of(residuals), best$layers, best$coords) %||% best
-    c(best$warp, list(center = center, unit = unit))
+    c(best$warp, list(axes = axes))
   }
 }
 
@@ -160,11 +158,4 @@ fit_warp <- function(frame, pairs_in, layers, coords = NULL) {
     pairs <- pairs_in(coords)
   }
   list(frame = frame, layers = layers, warp = warp, coords = coords, pairs = pairs)
-}
-
-# The coordinates, in their own unit, in which the field is round.
-warp_coordinates <- function(warp, coords) {
-  blocks <- split(seq_len(nrow(coords)), (seq_len(nrow(coords)) - 1) %/% 50000)
-  warped <- lapply(blocks, function(rows) apply_warp(warp, sweep(coords[rows, , drop = FALSE], 2, warp$center) / warp$unit))
-  do.call(rbind, warped) * warp$unit
 }

@@ -292,7 +292,7 @@ long_fields <- function() {
       data <- layered_section(shape, ratio, stats::runif(1, 0, pi))
       fit <- quiet_de(data, ~niche)
       round <- suppressMessages(smi_de(data$counts, data$cells, ~ niche + offset(log(size)),
-        spatial_model = list(name = "GP_Matern", x_coord_col = "x", y_coord_col = "y"), threads = 1, verbose = FALSE
+        spatial_model = list(name = "GP_Matern", x_coord_col = "x", y_coord_col = "y"), nCores = 1, verbose = FALSE
       ))
       ratio <- c(vapply(fit$learned$field_shapes, `[[`, 0, "ratio"), 1)[1]
       data.frame(ratio = unname(ratio), own = as.data.frame(fit)$p_value, round = test_contrasts(round)$p_value)
