@@ -71,11 +71,12 @@ mesh_geometry <- function(spec, coords, sample, threads, call) {
 }
 
 field_options <- function(spec, n_nodes, extent) {
+  n_neighbors <- spec[["n_neighbors"]] %||% if (n_nodes <= 200) 30 else 10
   switch(spec$name,
     gp = list(
-      smoothness = as.double(spec$smoothness),
-      n_neighbors = as.integer(spec[["n_neighbors"]] %||% if (n_nodes <= 200) 30 else 10),
-      tiled = spec$shortcuts && n_nodes > 200, range = spec[["range"]]
+      smoothness = as.double(spec$smoothness), n_neighbors = as.integer(n_neighbors), range = spec[["range"]],
+      # A small GP with many neighbors is meant to be nearly exact.
+      tiled = spec$shortcuts && (n_nodes > 200 || n_neighbors <= 10)
     ),
     spde = list(range = spec[["range_prior"]] %||% list(bound = extent, probability = 0.5), sd = spec$sd_prior),
     bym2 = list(sd = spec$sd_prior, mixing = spec$mixing_prior)
