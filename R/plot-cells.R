@@ -1,13 +1,15 @@
 # The cells behind a fit, as the plots and the report read them, and their mean expression in groups.
 
 # A row for each fitted cell of one type: its column in the counts (`cell`), `x`, `y`, `sample`, its `unit` (the
-# subject, or else the sample) and the `predictor` that was tested, whose name is the attribute `predictor`.
+# subject, or else the sample) and the `predictor` that was tested, whose name is the attribute `predictor`. Spots
+# have the type's `share`.
 fitted_cells <- function(x, cell_type) {
   models <- x$models[model_label(x$models, "cell_type") == cell_type]
   predictors <- lapply(models, function(one) reported_predictor(one$fit$model))
   cells <- tissue_cells(x, unlist(lapply(models, `[[`, "cells")))
   cells$unit <- droplevels((x$tissue[["subject"]] %||% x$tissue$sample)[cells$cell])
   cells$predictor <- unlist(predictors)
+  if (has_spots(x$tissue)) cells$share <- x$tissue$proportions[cells$cell, cell_type]
   structure(cells, predictor = attr(predictors[[1]], "label"))
 }
 
@@ -134,6 +136,7 @@ fitted_levels <- function(x, cells, values, weights, means, cell_type) {
     none <- data.frame(cell_type, target = "", predictor = 0, estimate = 0, conf_low = 0, conf_high = 0, model = "")
     return(none[0, ])
   }
+  if (has_spots(x$tissue)) means <- means * x$type_rates[match(names(means), x$targets), cell_type]
   baseline <- if (has_field(x, cell_type)) weights
   table <- predict(x, stats::setNames(data.frame(values), name), names(means), cell_type, baseline = baseline)
   if (!is.null(baseline) && x$settings$family == "gaussian") {

@@ -87,7 +87,7 @@ bin_cells <- function(cells, n_across) {
   }
   grid <- square_grid(cells, nrow(cells) / 5, least = max(cells$x, cells$y) * n_across / 400)
   bins <- cbind(grid$centers, side = grid$side)
-  values <- intersect(c("predictor", "expression", "field", "residual"), names(cells))
+  values <- intersect(c("predictor", "share", "expression", "field", "residual"), names(cells))
   bins[values] <- lapply(cells[values], square_values, grid$square)
   if ("residual" %in% values) bins$residual <- bins$residual * sqrt(tabulate(grid$square))
   bins

@@ -1,7 +1,8 @@
 #' Plot a gene on the tissue
 #'
 #' Maps one gene in the cells of one type: the predictor that was tested, the gene's expression, the spatial field
-#' that the model predicts, and the Pearson residuals. The other cells are gray.
+#' that the model predicts, and the Pearson residuals. The other cells are gray. Spots also get a map of
+#' the type's share, and their expression is that of all their types.
 #' Structure that is left in the residuals is something that the model missed. A field that looks like the predictor
 #' means that the two compete to explain the gene.
 #'
@@ -38,6 +39,7 @@ plot_gene <- function(x, target, cell_type = NULL, samples = NULL,
   show <- unique(vapply(as.list(show), match_choice, "", choices = kinds, arg = "show", call = call))
   cell_type <- choose_model(x, cell_type %||% strongest_type(x, target), NULL, call)$labels$cell_type
   cells <- gene_cells(x, target, cell_type, samples, any(kinds[3:4] %in% show), resolve_threads(threads), call)
+  if (has_spots(x$tissue) && length(show) > 1) show <- append(show, "share", 1)
   drawn <- Filter(function(kind) !all(is.na(cells[[kind]])), show)
   if (length(drawn) == 0) {
     abort_smide(
@@ -58,14 +60,15 @@ plot_gene <- function(x, target, cell_type = NULL, samples = NULL,
   others <- bin_cells(tissue[!tissue$cell %in% cells$cell, ], n_across)
   points <- bin_cells(at_origin(cells, frames), n_across)
   titles <- c(
-    predictor = attr(cells, "predictor"), expression = "Expression", field = "Predicted field", residual = "Residuals"
+    predictor = wrap_text(attr(cells, "predictor")), share = "Share of the type",
+    expression = if (has_spots(x$tissue)) "Whole spots" else "Expression", field = "Predicted field", residual = "Residuals"
   )
   maps <- lapply(drawn, function(kind) {
     tissue_map(points, others, kind, x$settings$family, n_across) + scale_bar(tissue, unit, n_across) +
       ggplot2::labs(subtitle = titles[[kind]]) +
       (if (n_samples > 1) sample_panels(in_grid = length(drawn) > 1, named = kind == drawn[1]))
   })
-  caption <- c(if (nrow(others) > 0) "Gray: other cells.", attr(cells, "caption"))
+  caption <- c(if (nrow(others) > 0) paste0("Gray: other ", place_noun(x), "s."), attr(cells, "caption"))
   labels <- list(title = wrap_text(paste(gene_names(x, target), "in", cell_type), 50), caption = as_caption(caption))
   if (length(maps) == 1) {
     return(maps[[1]] + do.call(ggplot2::labs, labels))
@@ -108,6 +111,7 @@ tissue_map <- function(points, others, kind, family, n_across) {
   high <- function(least) max(stats::quantile(abs(values), 0.99, na.rm = TRUE, names = FALSE), least)
   scale <- switch(kind,
     predictor = if (is.factor(values)) scale_levels(aesthetic, levels(values)) else scale_sequential(aesthetic, NULL),
+    share = scale_sequential(aesthetic, NULL, c(0, NA)),
     expression = scale_sequential(aesthetic, "Counts", c(0, high(min(1, max(values, na.rm = TRUE))))),
     field = scale_diverging(aesthetic, if (is_linear) "Counts" else expression(log[2]), high(0.25)),
     residual = scale_diverging(aesthetic, "SDs", 3)

@@ -38,7 +38,7 @@ de_maps <- function(fit, pairs) {
   })
   c(sheet_data(sheet), list(unit = unit_noun(fit), types = Map(function(type, genes) {
     genes <- with_estimates(unlist(genes, recursive = FALSE), type, fit)
-    c(type[c("cellType", "points", "context", "groups")], list(genes = genes))
+    c(type[c("cellType", "points", "context", "share", "groups")], list(genes = genes))
   }, types, genes)))
 }
 
@@ -120,7 +120,8 @@ type_layout <- function(cell_type, fit, sheet, n_points) {
     } else {
       range_shading(attr(cells, "predictor"), context, stats::quantile(cells$predictor, c(0.01, 0.99), names = FALSE))
     },
-    cells = cells, group = group,
+    cells = cells, group = group, title = counts_title(has_spots(fit$tissue)),
+    share = if (has_spots(fit$tissue)) share_shading(cell_type, square_values(shown$share, map$point)),
     weights = joined, is_empty = Matrix::colSums(joined) == 0,
     parts = split(seq_len(ncol(joined)), rep(names(weights), vapply(weights, ncol, 0L)))
   )
@@ -132,7 +133,7 @@ gene_map <- function(target, means, type) {
   on_map <- means[type$parts$map]
   high <- stats::quantile(c(0, on_map[which(on_map > 0)]), 0.97, names = FALSE)
   list(
-    target = target, shading = range_shading("Counts, at one library size", on_map, c(0, high)),
+    target = target, shading = range_shading(type$title, on_map, c(0, high)),
     means = I(signif(means[type$parts$groups], 3)), unitMeans = I(signif(means[type$parts$units], 3))
   )
 }
@@ -150,6 +151,12 @@ with_estimates <- function(genes, type, fit) {
     fitted <- do.call(cbind, lapply(estimates, function(values) values[, index]))
     c(gene, if (!all(is.na(fitted))) list(fitted = signif(pmin(fitted, 1e9), 3)))
   }, genes, seq_along(genes))
+}
+
+counts_title <- function(are_spots) if (are_spots) "Counts of whole spots" else "Counts, at one library size"
+
+share_shading <- function(cell_type, shares) {
+  range_shading(paste("Share of", cell_type), shares, c(0, max(0, shares, na.rm = TRUE)))
 }
 
 # A character for each of the `codes`, which count from 0. A missing one gets the character before them.

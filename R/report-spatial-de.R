@@ -71,7 +71,7 @@ de_summary <- function(fit, summary, table, is_significant, is_pooled) {
       count_of(n_genes(!is.na(table$p_value)), "gene")
     )),
     html_cautions(c(summary$scope, summary$cautions)),
-    type_cards(table, is_significant, stats::setNames(count_of(n_cells, "cell"), unique(groups$cell_type))),
+    type_cards(table, is_significant, stats::setNames(count_of(n_cells, place_noun(fit)), unique(groups$cell_type))),
     lapply(summary$findings, tags$p, class = "muted"),
     tags$h3("The data"),
     html_facts(list(
@@ -154,15 +154,17 @@ gene_figures <- function(target, fit, table, is_pooled, threads) {
   n_samples <- nlevels(fit$tissue$sample)
   is_small <- length(fit$tissue$sample) <= max_refitted_cells
   show <- c("predictor", "expression", if (is_small) c("field", "residual"))
+  plot <- plot_gene(fit, target, cell_type, show = show, threads = threads)
+  n_maps <- length(plot$patches$plots) + 1
   name <- gene_names(fit, target)
   list(
-    html_figure(plot_gene(fit, target, cell_type, show = show, threads = threads),
+    html_figure(plot,
       paste0(
         name, " on the tissue.",
         if (is_small && has_field(fit, cell_type)) " The field is what varies smoothly, apart from the predictor."
       ),
-      width = 1.5 + 7.5 * if (n_samples > 1) length(show) / 4 else 1,
-      height = if (n_samples > 1) 2.2 + 1.9 * min(n_samples, max_default_samples) else 1 + 1.5 * length(show)
+      width = if (n_samples > 1) 1.5 + 1.9 * n_maps else 9,
+      height = if (n_samples > 1) 2.2 + 1.9 * min(n_samples, max_default_samples) else 1 + 3 * ceiling(n_maps / 2)
     ),
     if (is_pooled && !all(is.na(rows$p_value))) {
       contrast_rows <- ggplot2::wrap_dims(sum(rows$cell_type == cell_type))[1]

@@ -41,7 +41,8 @@
  * @typedef {object} TypeMaps
  * @property {string} cellType
  * @property {Points} points
- * @property {Shading} context What the genes are compared with, such as the niches.
+ * @property {Shading} [context] What the genes are compared with, such as the niches.
+ * @property {Shading | null} share For spots, how much of each is of this type.
  * @property {string[]} [groups]
  * @property {GeneMap[]} genes
  */

@@ -72,13 +72,14 @@ function addLegend(parent, { labels, isRange }, colors) {
  * A bar for each group, with a dot for each subject or sample, and the model's interval.
  * @param {Element} parent @param {Maps} maps @param {TypeMaps} type @param {GeneMap} gene
  */
-function addLevels(parent, maps, { groups, context }, { means, unitMeans = [], fitted = [] }) {
-  if (!groups || !means) return;
+function addLevels(parent, maps, { groups, context, share }, { means, unitMeans = [], fitted = [] }) {
+  if (!context || !groups || !means) return;
   const figure = add(parent, "figure");
   add(figure, "h4", `Mean counts by ${context.title}`);
   const observed = [...means, ...unitMeans].map(Number);
   // An interval without a useful end must not squeeze the bars.
-  const highest = Math.max(...observed, Math.min(Math.max(0, ...fitted.flat().map(Number)), 2 * Math.max(...observed))) || 1;
+  const typical = Math.max(...observed, ...fitted.map(([estimate]) => Number(estimate)));
+  const highest = Math.min(Math.max(typical, ...fitted.flat().map(Number)), 2 * typical) || 1;
   const percent = (/** @type {number} */ value) => `${(100 * Math.min(Math.max(value, 0), highest)) / highest}%`;
   const chart = add(figure, "div", "", "levels");
   groups.forEach((group, k) => {
@@ -100,9 +101,9 @@ function addLevels(parent, maps, { groups, context }, { means, unitMeans = [], f
     add(chart, "span", formatNumber(means[k] ?? 0), "number mean");
   });
   const sentences = [
-    "Bars: counts as they were measured, scaled to one library size.",
+    `Bars: counts ${share ? "of whole spots" : "as they were measured"}, scaled to one library size.`,
     unitMeans.length > 0 ? `Circles: each ${maps.unit}.` : "",
-    fitted.length > 0 ? "Black: the model's estimate, after its adjustments, with a 95% interval." : "",
+    fitted.length > 0 ? `Black: the model's estimate${share ? " for a spot of this type alone" : ""}, with a 95% interval.` : "",
   ];
   add(figure, "figcaption", sentences.join(" "));
 }

@@ -44,8 +44,9 @@ function addFigures(parent, maps, { target, cellType, view }) {
     maps.views.forEach((frame, k) => select.add(new Option(frame.name, String(k), false, k === view)));
   }
   const figures = add(parent, "div", "", "gene-figures");
-  addMap(figures, maps, view, type.points, type.context);
-  addMap(figures, maps, view, type.points, gene.shading);
+  for (const shading of [type.context, type.share, gene.shading]) {
+    if (shading) addMap(figures, maps, view, type.points, shading);
+  }
   addLevels(figures, maps, type, gene);
   if (type.points.pooled) add(parent, "p", "Each square of the maps pools the cells in it.", "muted");
 }
