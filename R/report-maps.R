@@ -29,16 +29,41 @@ mapped_pairs <- function(table, targets) {
 }
 
 de_maps <- function(fit, pairs) {
-  sheet <- map_sheet(tissue_cells(fit))
+  maps <- gene_maps(fit, pairs, function(cell_type) fitted_cells(fit, cell_type), with_estimates)
+  c(maps, list(unit = unit_noun(fit)))
+}
+
+# `analysis` is that of a result of `ctsv()`. One from before version 0.2.0 lacks the counts, and gets no maps.
+ctsv_maps <- function(analysis, pairs) {
+  if (is.null(analysis[["counts"]])) {
+    return(NULL)
+  }
+  spots <- analysis$spots
+  x <- list(tissue = list(
+    counts = analysis$counts, coords = cbind(spots$x, spots$y), sample = spots$sample,
+    library_size = data.table::fcoalesce(as.double(analysis$size_factors), 0)
+  ))
+  gene_maps(x, pairs, function(cell_type) {
+    type <- match(cell_type, analysis$types$cell_type)
+    fitted <- unlist(lapply(analysis$strata, function(stratum) if (type %in% stratum$types) stratum$columns))
+    cells <- tissue_cells(x, as.integer(fitted))
+    cells$share <- analysis$proportions[cells$cell, type]
+    cells
+  })
+}
+
+# `x` needs only a `tissue`. `cells_of(cell_type)` gives the type's `tissue_cells()`, with a `share` if they are spots,
+# and a `predictor` and `unit` if they are compared. `finish(genes, type, x)` may add to a type's genes.
+gene_maps <- function(x, pairs, cells_of, finish = function(genes, type, x) genes) {
+  sheet <- map_sheet(tissue_cells(x))
   targets <- split(pairs$target, factor(pairs$cell_type, unique(pairs$cell_type)))
   n_points <- min(max_map_points, max_map_shades %/% nrow(pairs), max_map_positions %/% length(targets))
-  types <- lapply(names(targets), type_layout, fit = fit, sheet = sheet, n_points = n_points)
-  genes <- pool_genes(fit, targets, lapply(types, `[[`, "weights"), function(means, index) {
+  types <- lapply(names(targets), function(name) type_layout(x, name, cells_of(name), sheet, n_points))
+  genes <- pool_genes(x, targets, lapply(types, `[[`, "weights"), function(means, index) {
     lapply(seq_len(ncol(means)), function(gene) gene_map(colnames(means)[gene], means[, gene], types[[index]]))
   })
-  c(sheet_data(sheet), list(unit = unit_noun(fit), types = Map(function(type, genes) {
-    genes <- with_estimates(unlist(genes, recursive = FALSE), type, fit)
-    c(type[c("cellType", "points", "context", "share", "groups")], list(genes = genes))
+  c(sheet_data(sheet), list(types = Map(function(type, genes) {
+    c(type$shown, list(genes = finish(unlist(genes, recursive = FALSE), type, x)))
   }, types, genes)))
 }
 
@@ -95,34 +120,39 @@ map_points <- function(cells, sheet, n) {
   list(point = seq_len(nrow(cells)), points = c(positions(cells), size = 0.9 * size, pooled = FALSE))
 }
 
-# What the genes of one type share. The columns of `weights` pool its cells into three `parts`: the points of the map,
-# the groups of the predictor, and those groups within each unit.
-type_layout <- function(cell_type, fit, sheet, n_points) {
-  cells <- fitted_cells(fit, cell_type)
-  shown <- on_sheet(cells, sheet)
-  map <- map_points(shown, sheet, n_points)
-  group <- predictor_groups(cells$predictor)
-  n_pairs <- nlevels(group) * nlevels(cells$unit)
-  weights <- list(
-    map = pooling_weights(fit, shown$cell, map$point, length(map$points$x), mean(cell_sizes(fit)[cells$cell])),
-    groups = pooling_weights(fit, cells$cell, group),
-    units = if (nlevels(cells$unit) > 1 && n_pairs <= max_unit_means) {
-      pooling_weights(fit, cells$cell, as.integer(group) + nlevels(group) * (as.integer(cells$unit) - 1), n_pairs)
-    }
-  )
-  weights <- Filter(Negate(is.null), weights)
-  joined <- do.call(cbind, unname(weights))
-  context <- if (nrow(shown) > 0) square_values(shown$predictor, map$point) else shown$predictor
-  list(
-    cellType = cell_type, points = map$points, groups = I(levels(group)),
-    context = if (is.factor(context)) {
-      level_shading(attr(cells, "predictor"), factor(context, levels(group)))
+# What the genes of one type share; `shown` goes to the page. The columns of `weights` pool its cells into `parts`: the
+# points of the map, the groups of the predictor, and those groups within each unit.
+type_layout <- function(x, cell_type, cells, sheet, n_points) {
+  mapped <- on_sheet(cells, sheet)
+  map <- map_points(mapped, sheet, n_points)
+  on_map <- function(values) if (nrow(mapped) > 0) square_values(values, map$point) else values
+  shown <- list(cellType = cell_type, points = map$points)
+  typical <- mean(cell_sizes(x)[cells$cell])
+  weights <- list(map = pooling_weights(x, mapped$cell, map$point, length(map$points$x), typical))
+  if ("share" %in% names(cells)) {
+    shares <- on_map(mapped$share)
+    shown$share <- range_shading(paste("Share of", cell_type), shares, c(0, max(0, shares, na.rm = TRUE)))
+  }
+  group <- NULL
+  if ("predictor" %in% names(cells)) {
+    group <- predictor_groups(cells$predictor)
+    shown$groups <- I(levels(group))
+    shown$context <- if (is.factor(cells$predictor)) {
+      level_shading(attr(cells, "predictor"), factor(on_map(mapped$predictor), levels(group)))
     } else {
-      range_shading(attr(cells, "predictor"), context, stats::quantile(cells$predictor, c(0.01, 0.99), names = FALSE))
-    },
-    cells = cells, group = group, title = counts_title(has_spots(fit$tissue)),
-    share = if (has_spots(fit$tissue)) share_shading(cell_type, square_values(shown$share, map$point)),
-    weights = joined, is_empty = Matrix::colSums(joined) == 0,
+      limits <- stats::quantile(cells$predictor, c(0.01, 0.99), names = FALSE)
+      range_shading(attr(cells, "predictor"), on_map(mapped$predictor), limits)
+    }
+    weights$groups <- pooling_weights(x, cells$cell, group)
+    n_pairs <- nlevels(group) * nlevels(cells$unit)
+    if (nlevels(cells$unit) > 1 && n_pairs <= max_unit_means) {
+      pair <- as.integer(group) + nlevels(group) * (as.integer(cells$unit) - 1)
+      weights$units <- pooling_weights(x, cells$cell, pair, n_pairs)
+    }
+  }
+  joined <- do.call(cbind, unname(weights))
+  list(
+    shown = shown, cells = cells, group = group, weights = joined, is_empty = Matrix::colSums(joined) == 0,
     parts = split(seq_len(ncol(joined)), rep(names(weights), vapply(weights, ncol, 0L)))
   )
 }
@@ -132,8 +162,9 @@ gene_map <- function(target, means, type) {
   means[type$is_empty] <- NA
   on_map <- means[type$parts$map]
   high <- stats::quantile(c(0, on_map[which(on_map > 0)]), 0.97, names = FALSE)
+  title <- if (is.null(type$shown[["share"]])) "Counts, at one library size" else "Counts of whole spots"
   list(
-    target = target, shading = range_shading(type$title, on_map, c(0, high)),
+    target = target, shading = range_shading(title, on_map, c(0, high)),
     means = I(signif(means[type$parts$groups], 3)), unitMeans = I(signif(means[type$parts$units], 3))
   )
 }
@@ -146,17 +177,11 @@ with_estimates <- function(genes, type, fit) {
   n_cells <- tabulate(type$group)
   means <- vapply(genes, function(gene) stats::weighted.mean(gene$means, n_cells, na.rm = TRUE), 0)
   names(means) <- vapply(genes, `[[`, "", "target")
-  estimates <- unname(group_estimates(fit, type$cells, type$group, means, type$cellType))
+  estimates <- unname(group_estimates(fit, type$cells, type$group, means, type$shown$cellType))
   Map(function(gene, index) {
     fitted <- do.call(cbind, lapply(estimates, function(values) values[, index]))
     c(gene, if (!all(is.na(fitted))) list(fitted = signif(pmin(fitted, 1e9), 3)))
   }, genes, seq_along(genes))
-}
-
-counts_title <- function(are_spots) if (are_spots) "Counts of whole spots" else "Counts, at one library size"
-
-share_shading <- function(cell_type, shares) {
-  range_shading(paste("Share of", cell_type), shares, c(0, max(0, shares, na.rm = TRUE)))
 }
 
 # A character for each of the `codes`, which count from 0. A missing one gets the character before them.

@@ -42,7 +42,7 @@
  * @property {string} cellType
  * @property {Points} points
  * @property {Shading} [context] What the genes are compared with, such as the niches.
- * @property {Shading | null} share For spots, how much of each is of this type.
+ * @property {Shading} [share] For spots, how much of each is of this type.
  * @property {string[]} [groups]
  * @property {GeneMap[]} genes
  */
@@ -55,7 +55,7 @@
  * @property {Points} background
  * @property {Record<string, string[]>} palettes
  * @property {TypeMaps[]} types
- * @property {string} unit What replicates the result: "subject" or "sample".
+ * @property {string} [unit] What replicates the result: "subject" or "sample".
  * @property {string} note
  */
 

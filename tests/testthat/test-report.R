@@ -114,6 +114,18 @@ test_that("a fit in which every gene was filtered still gets its report", {
   expect_identical(unique(table_of(data_of(page))$status), "overlap")
 })
 
+test_that("a fit to spots gets its report, with each type's share of the spots", {
+  spots <- simulate_spots(12, n_spots = 200, n_types = 2)
+  spots$cells$side <- ifelse(spots$cells$x > stats::median(spots$cells$x), "right", "left")
+  mixed <- suppressMessages(
+    spatial_de(spots$counts, ~side, spots$cells, proportions = spots$proportions, spatial = "none", threads = 1)
+  )
+  page <- read_report(mixed, targets = mixed$targets[1])
+  expect_match(text_at(page, "//section[@id='methods']/p[1]"), "200 spots.*sum over the cell types")
+  type <- data_of(page)$maps$types[[1]]
+  expect_gt(cor(utf8ToInt(type$share$shades), spots$proportions[, type$cellType]), 0.95)
+})
+
 test_that("a result of ctsv() gets its report", {
   spots <- simulate_spots(20, n_spots = 200, n_types = 2)
   rownames(spots$counts)[1:3] <- awkward_names
