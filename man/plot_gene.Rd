@@ -34,7 +34,8 @@ A ggplot for one map; otherwise a patchwork of them, which prints and saves as a
 }
 \description{
 Maps one gene in the cells of one type: the predictor that was tested, the gene's expression, the spatial field
-that the model predicts, and the Pearson residuals. The other cells are gray.
+that the model predicts, and the Pearson residuals. The other cells are gray. Spots also get a map of
+the type's share, and their expression is that of all their types.
 Structure that is left in the residuals is something that the model missed. A field that looks like the predictor
 means that the two compete to explain the gene.
 }

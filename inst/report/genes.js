@@ -86,6 +86,9 @@ function whyUntested(rows, row) {
     details.push(`${Math.round(100 * rows.number("leak_share", row))}% came from other cells`);
     if (rows.text("leak_source", row)) details.push(`most of them from ${rows.text("leak_source", row)}`);
   }
+  if (status === "minor_source" && rows.text("gene_share", row)) {
+    details.push(`${formatNumber(100 * rows.number("gene_share", row))}% of them`);
+  }
   if (status === "overlap" && rows.text("overlap_ratio", row)) {
     details.push(`${rows.text("overlap_ratio", row)} times as high`);
   }
