@@ -118,7 +118,7 @@ test_that("a fit to spots gets its report, with each type's share of the spots",
   spots <- simulate_spots(12, n_spots = 200, n_types = 2)
   spots$cells$side <- ifelse(spots$cells$x > stats::median(spots$cells$x), "right", "left")
   mixed <- suppressMessages(
-    spatial_de(spots$counts, ~side, spots$cells, proportions = spots$proportions, spatial = "none", threads = 1)
+    spatial_de(spots$counts, ~side, spots$cells, proportions = spots$proportions, threads = 1)
   )
   page <- read_report(mixed, targets = mixed$targets[1])
   expect_match(text_at(page, "//section[@id='methods']/p[1]"), "200 spots.*sum over the cell types")
