@@ -46,7 +46,7 @@ impl RandomEffect for Copies {
         self.effect.n_parameters()
     }
 
-    /// The first copy leads in each part of `out`, so the effect itself can go on reading it.
+    /// The effect itself can go on reading `memo` and the leading values, but not the determinant.
     fn precision(&self, theta: &[f64], out: &mut Precision) {
         let n_entries = self.effect.entries().len();
         out.slopes.iter_mut().chain([&mut out.values]).for_each(|all| all.truncate(n_entries));
@@ -63,13 +63,6 @@ impl RandomEffect for Copies {
         let size = self.effect.size();
         for (x, out) in x.chunks_exact(size).zip(out.chunks_exact_mut(size)) {
             self.effect.add_times(precision, x, out);
-        }
-    }
-
-    fn add_slope_times(&self, precision: &Precision, k: usize, x: &[f64], out: &mut [f64]) {
-        let size = self.effect.size();
-        for (x, out) in x.chunks_exact(size).zip(out.chunks_exact_mut(size)) {
-            self.effect.add_slope_times(precision, k, x, out);
         }
     }
 
@@ -103,5 +96,35 @@ impl RandomEffect for Copies {
 
     fn n_field_nodes(&self) -> usize {
         self.size() - self.effect.size() + self.effect.n_field_nodes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::gaussian_process::{GaussianProcess, ProcessOptions};
+
+    #[test]
+    fn each_copy_acts_as_the_effect_alone() {
+        let centers = (0..12).map(|k| [f64::from(k % 4), f64::from(k / 4) * 1.3]).collect();
+        let options = ProcessOptions { smoothness: 0.5, n_neighbors: 4, tiled: false, range: None };
+        let effect: Arc<dyn RandomEffect> =
+            Arc::new(GaussianProcess::new((0..12).collect(), None, centers, &[0; 12], &options));
+        let products = |effect: &dyn RandomEffect| {
+            let x: Vec<f64> = (0..effect.size()).map(|k| ((k % 12) as f64).sin()).collect();
+            let mut precision = Precision::new(effect);
+            [[0.9, 1.0], [0.4, 2.0]].iter().for_each(|at| effect.precision(at, &mut precision));
+            let mut images = vec![vec![0.0; x.len()]; 3];
+            effect.add_times(&precision, &x, &mut images[2]);
+            (0..2).for_each(|k| effect.add_slope_times(&precision, k, &x, &mut images[k]));
+            let mut totals =
+                effect.pull_products(&[0.4, 2.0], &precision, &x, &[&images[0], &images[1]]);
+            totals.extend(effect.slope_forms(&precision, &[&x]).concat());
+            totals.extend(images.iter().map(|image| image.iter().sum::<f64>()));
+            [totals, precision.log_determinant_slopes, vec![precision.log_determinant]].concat()
+        };
+        for (one, three) in products(&*effect).iter().zip(products(&Copies::new(effect, 3))) {
+            assert!((three - 3.0 * one).abs() < 1e-9 * (1.0 + one.abs()), "{three} for {one}");
+        }
     }
 }
