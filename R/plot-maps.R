@@ -34,7 +34,7 @@ square_grid <- function(cells, n, least = 0) {
   repeat {
     square <- combination_codes(list(cells$sample, floor(cells$x / side), floor(cells$y / side)))
     if (max(square) <= max(n, nlevels(cells$sample))) break
-    side <- side * max(1.25, sqrt(max(square) / n))
+    side <- side * max(1.05, sqrt(max(square) / n))
   }
   centers <- cells[match(seq_len(max(square)), square), c("x", "y", "sample")]
   centers[c("x", "y")] <- side * (floor(centers[c("x", "y")] / side) + 0.5)

@@ -90,8 +90,17 @@ class Rows {
     this.results = results;
     this.columns = new Map(results.columns.map((column) => [column.name, column]));
     this.all = Array.from(results.columns[0].codes.keys());
-    this.isSignificant = new Uint8Array(this.all.length);
-    for (const row of results.significant) this.isSignificant[row] = 1;
+    this.isSignificant = this.flags([results.significant]);
+  }
+
+  /**
+   * For each row 1 if it is in any of the lists, which is quicker than a set.
+   * @param {number[][]} lists
+   */
+  flags(lists) {
+    const flags = new Uint8Array(this.all.length);
+    for (const list of lists) for (const row of list) flags[row] = 1;
+    return flags;
   }
 
   /** @param {string} name @param {number} row @returns {string | number | undefined} */

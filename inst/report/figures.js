@@ -12,7 +12,7 @@ function addMap(parent, maps, view, points, shading) {
   canvas.setAttribute("aria-label", `Map: ${shading.title}`);
   const frame = maps.views[view];
   const scale = MAP_PIXELS / Math.max(frame.width, frame.height);
-  const [margin, top, foot] = [12, view === 0 && maps.views.length > 1 ? 36 : 12, 56];
+  const [margin, top, foot] = [12, view === 0 && maps.views.length > 1 ? 40 : 12, 56];
   canvas.width = MAP_PIXELS + 2 * margin;
   canvas.height = frame.height * scale + top + foot;
   const pen = canvas.getContext("2d");
@@ -47,7 +47,7 @@ function addMap(parent, maps, view, points, shading) {
   pen.fillText(frame.barLabel, margin + frame.bar * scale + 12, canvas.height - 10);
   pen.font = `${maps.views.length > 10 ? 16 : 24}px system-ui, sans-serif`;
   for (const sample of view === 0 ? maps.views.slice(1) : []) {
-    pen.fillText(sample.name, across(sample.left), down(sample.bottom + sample.height) - 8, sample.width * scale);
+    pen.fillText(sample.name, across(sample.left), down(sample.bottom + sample.height) - 12, sample.width * scale);
   }
   addLegend(figure, shading, colors);
 }

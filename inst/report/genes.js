@@ -55,13 +55,13 @@ class GeneFinder {
    * @param {Match[]} matches @param {number[]} shown @param {(row: number) => boolean} isInScope
    */
   explain(matches, shown, isInScope) {
-    const isShown = new Set(matches.length > 0 ? shown : []);
+    const isShown = this.rows.flags([shown]);
     /** @type {Map<string, string[]>} */
     const fates = new Map();
     const reasons = new Set();
     for (const { word, rows, isExact } of matches) {
-      const fate = rows.length === 0 ? this.absence(word) : rows.some((row) => isShown.has(row)) ? "" : "Hidden by the filters";
-      if (fate) fates.set(fate, [...(fates.get(fate) ?? []), word]);
+      const fate = rows.length === 0 ? this.absence(word) : rows.some((row) => isShown[row]) ? "" : "Hidden by the filters";
+      if (fate) fates.set(fate, (fates.get(fate) ?? []).concat(word));
       for (const row of isExact ? rows : []) {
         if (isInScope(row) && Number.isNaN(this.rows.number("p_value", row))) reasons.add(whyUntested(this.rows, row));
       }

@@ -54,8 +54,8 @@ class ResultsTable {
     }
     const isInScope = this.labelFilter(filters);
     const isWanted = this.resultFilter(filters);
-    const listed = new Set(matches.flatMap((match) => match.rows));
-    this.passing = this.rows.all.filter((row) => (matches.length === 0 || listed.has(row)) && isInScope(row) && isWanted(row));
+    const listed = this.rows.flags(matches.map((match) => match.rows));
+    this.passing = this.rows.all.filter((row) => (matches.length === 0 || listed[row]) && isInScope(row) && isWanted(row));
     this.sort(state);
     this.showReasons(this.finder.explain(matches, this.passing, isInScope));
     this.showRows(state.page * PAGE_SIZE, PAGE_SIZE);
