@@ -1,18 +1,21 @@
 // The rows as a CSV file in which a spreadsheet leaves every name as it is.
 "use strict";
 
-const MONTHS =
-  "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?";
-// What a spreadsheet would read as a formula, a date such as SEPT2, a number such as 2310009E13, or a truth value.
-const NOT_TEXT = new RegExp(
-  `^\\s*([=+\\-@]|[\\d.,:/%$() -]+(e[+-]?\\d+)?$|(\\d+[ ./-]?)?(${MONTHS})[ ./-]?\\d+$|\\d+[ ./-]?(${MONTHS})$|(true|false)$)|^[\\t\\r]`,
-  "i",
-);
+const MONTH =
+  "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|" +
+  "sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?)";
+// What a spreadsheet would read as a formula, a number such as 2310009E13, a date such as SEPT2, or a truth value.
+const NOT_TEXT = [
+  /^(\s*[=+\-@]|[\t\r])/,
+  /^[\d.,:/%$() -]+(e[+-]?\d+)?$/i,
+  new RegExp(`^((\\d+[ ./-]?)?${MONTH}[ ./-]?\\d+|\\d+[ ./-]?${MONTH})$`, "i"),
+  /^(true|false)$/i,
+];
 
 /** @param {string | number} value */
 function csvField(value) {
   if (typeof value === "number") return String(value);
-  return `"${NOT_TEXT.test(value) ? "'" : ""}${value.replace(/"/g, '""')}"`;
+  return `"${NOT_TEXT.some((pattern) => pattern.test(value)) ? "'" : ""}${value.replace(/"/g, '""')}"`;
 }
 
 /** @param {Column[]} columns @param {number[]} rows */

@@ -23,7 +23,8 @@ function addMap(parent, maps, view, points, shading) {
   /** @param {Points} cells @param {number[]} order @param {(point: number) => string} color */
   const draw = ({ x, y, size, pooled }, order, color) => {
     const side = Math.max(size * scale, pooled ? 1 : 3.5);
-    const isInside = (/** @type {number} */ offset, /** @type {number} */ length) => offset > -size && offset < length + size;
+    const isInside = (/** @type {number} */ offset, /** @type {number} */ length) =>
+      offset > -size && offset < length + size;
     for (const k of order) {
       if (!isInside(x[k] - frame.left, frame.width) || !isInside(y[k] - frame.bottom, frame.height)) continue;
       pen.fillStyle = color(k);
@@ -103,7 +104,7 @@ function addLevels(parent, maps, { groups, context, share }, { means, unitMeans 
   const sentences = [
     `Bars: counts ${share ? "of whole spots" : "as they were measured"}, scaled to one library size.`,
     unitMeans.length > 0 ? `Circles: each ${maps.unit}.` : "",
-    fitted.length > 0 ? `Black: the model's estimate${share ? " for a spot of this type alone" : ""}, with a 95% interval.` : "",
+    fitted.length > 0 ? `Black: the model's estimate${share ? " for this type alone" : ""}, with a 95% interval.` : "",
   ];
   add(figure, "figcaption", sentences.join(" "));
 }

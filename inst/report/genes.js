@@ -46,7 +46,8 @@ class GeneFinder {
     return words.map((word) => {
       const key = word.toLowerCase();
       if (words.length > 1 || this.isKnown(word)) return { word, rows: this.index.get(key) ?? [], isExact: true };
-      return { word, rows: [...this.index].flatMap(([name, rows]) => (name.startsWith(key) ? rows : [])), isExact: false };
+      const begun = [...this.index].flatMap(([name, rows]) => (name.startsWith(key) ? rows : []));
+      return { word, rows: begun, isExact: false };
     });
   }
 
@@ -60,8 +61,8 @@ class GeneFinder {
     const fates = new Map();
     const reasons = new Set();
     for (const { word, rows, isExact } of matches) {
-      const fate = rows.length === 0 ? this.absence(word) : rows.some((row) => isShown[row]) ? "" : "Hidden by the filters";
-      if (fate) fates.set(fate, (fates.get(fate) ?? []).concat(word));
+      const fate = rows.length === 0 ? this.absence(word) : "Hidden by the filters";
+      if (!rows.some((row) => isShown[row])) fates.set(fate, (fates.get(fate) ?? []).concat(word));
       for (const row of isExact ? rows : []) {
         if (isInScope(row) && Number.isNaN(this.rows.number("p_value", row))) reasons.add(whyUntested(this.rows, row));
       }

@@ -74,5 +74,5 @@ function start(results) {
 unpack(byId("data", HTMLScriptElement).text)
   .then(start)
   .catch((error) => {
-    byId("waiting", HTMLElement).textContent = `The table cannot be shown; it needs a browser from 2023 or later. ${error}`;
+    byId("waiting", HTMLElement).textContent = `The table needs a browser from 2023 or later. ${error}`;
   });

@@ -55,7 +55,9 @@ class ResultsTable {
     const isInScope = this.labelFilter(filters);
     const isWanted = this.resultFilter(filters);
     const listed = this.rows.flags(matches.map((match) => match.rows));
-    this.passing = this.rows.all.filter((row) => (matches.length === 0 || listed[row]) && isInScope(row) && isWanted(row));
+    this.passing = this.rows.all.filter(
+      (row) => (matches.length === 0 || listed[row]) && isInScope(row) && isWanted(row),
+    );
     this.sort(state);
     this.showReasons(this.finder.explain(matches, this.passing, isInScope));
     this.showRows(state.page * PAGE_SIZE, PAGE_SIZE);
@@ -120,17 +122,19 @@ class ResultsTable {
         if (column === this.columns[0]) {
           addGeneButton(add(line, "td"), this.rows, row);
         } else {
-          add(line, "td", text, cellClass(column)).title = column.name === "status" ? this.rows.results.statuses[text] ?? "" : "";
+          const cell = add(line, "td", text, cellClass(column));
+          if (column.name === "status") cell.title = this.rows.results.statuses[text] ?? "";
         }
       }
     }
     const total = this.passing.length;
+    const inAll = withCommas(total);
     byId("previous", HTMLButtonElement).disabled = first === 0;
     byId("next", HTMLButtonElement).disabled = first + count >= total;
     byId("download", HTMLButtonElement).disabled = total === 0;
-    byId("download", HTMLButtonElement).textContent = `Download ${withCommas(total)} row${total === 1 ? "" : "s"} (CSV)`;
+    byId("download", HTMLButtonElement).textContent = `Download ${inAll} row${total === 1 ? "" : "s"} (CSV)`;
     byId("position", HTMLOutputElement).textContent =
-      total > 0 ? `Rows ${withCommas(first + 1)} to ${withCommas(first + page.length)} of ${withCommas(total)}` : "No rows match";
+      total > 0 ? `Rows ${withCommas(first + 1)} to ${withCommas(first + page.length)} of ${inAll}` : "No rows match";
   }
 }
 

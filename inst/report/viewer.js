@@ -21,9 +21,11 @@ function showGene(rows, gene) {
   addFigures(body, rows.results.maps, gene);
   addDetails(body, rows, inType);
 
-  const others = new Map(own.filter((row) => !inType.includes(row)).reverse().map((row) => [rows.text("cell_type", row), row]));
+  // Each type keeps its strongest row, which is the last to be set.
+  const elsewhere = own.filter((row) => !inType.includes(row)).reverse();
+  const others = new Map(elsewhere.map((row) => [rows.text("cell_type", row), row]));
   const links = add(body, "p", others.size > 0 ? "In other cell types: " : "", "genes");
-  for (const [cellType, row] of others) {
+  for (const [cellType, row] of [...others].sort(([, a], [, b]) => a - b)) {
     addGeneButton(links, rows, row, rows.isSignificant[row] ? `${cellType} (significant)` : cellType);
   }
   if (!dialog.open) dialog.showModal();
