@@ -43,6 +43,9 @@ plot_forest <- function(x, target, cell_types = NULL, comparison = NULL, term = 
     # A sample that lacks a level must still be asked the same question.
     kinds <- comparison %||% unique(ifelse(joint$denominator %in% "rest", "one_vs_rest", "pairwise"))
     x <- do.call(rbind, lapply(kinds, function(kind) sample_effects(separate, kind, joint$term[1], NULL, NULL, call)))
+    # A date is a plain number there, so its slope has another name.
+    is_slope <- all(is.na(joint$numerator)) && !anyDuplicated(joint$cell_type)
+    if (is_slope) x$contrast <- joint$contrast[match(x$cell_type, joint$cell_type)]
     x <- x[paste(x$cell_type, x$contrast) %in% paste(joint$cell_type, joint$contrast), , drop = FALSE]
   }
   effects <- if (is.data.frame(x)) as.data.frame(x) else sample_effects(x, comparison, term, NULL, NULL, call)

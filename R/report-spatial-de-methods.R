@@ -17,20 +17,24 @@ data_phrase <- function(fit) {
 }
 
 term_phrase <- function(predictors) {
+  predictors[predictors == "otherct_expr"] <- "the gene's expression in neighbors of other types"
   if (length(predictors) == 1) predictors else paste("the interaction of", in_words(predictors))
 }
 
-reported_phrase <- function(fit) term_phrase(fit$models[[1]]$fit$model$terms[[fit$settings$term]])
+reported_predictors <- function(fit) fit$models[[1]]$fit$model$terms[[fit$settings$term]]
 
 # What the rows of `table` compare.
 comparison_sentence <- function(fit, table) {
-  term <- reported_phrase(fit)
+  predictors <- reported_predictors(fit)
+  term <- term_phrase(predictors)
   sides <- table[!is.na(table$contrast) & !duplicated(table$contrast), c("contrast", "numerator", "denominator")]
   types <- unique(table$cell_type)
   where <- if (length(types) == 1) paste("In", types) else paste("In each of", length(types), "cell types")
   quoted <- function(levels) paste0("\u201c", levels, "\u201d")
   paste0(where, ", ", if (all(sides$contrast == "joint")) {
     paste("each gene was tested for any change with", term)
+  } else if (length(predictors) > 1) {
+    sprintf("genes were compared by each of %s, at each level of the other", in_words(predictors))
   } else if (all(is.na(sides$numerator))) {
     paste("each gene was tested for a trend with", term)
   } else if (nrow(sides) == 1) {
@@ -82,10 +86,9 @@ de_methods <- function(fit, summary, table, is_pooled) {
 
 # The reader must add how a predictor was made if the fit does not know.
 recipe_reminder <- function(fit) {
-  model <- fit$models[[1]]$fit$model
-  unknown <- setdiff(model$terms[[fit$settings$term]], names(model[["recipes"]]))
+  unknown <- setdiff(reported_predictors(fit), names(fit$models[[1]]$fit$model[["recipes"]]))
   if (length(unknown) > 0) {
-    tags$p(class = "muted", sprintf("For a paper, add how %s was defined: it came with the data.", in_words(unknown)))
+    tags$p(class = "muted", sprintf("For a paper, add the definition of %s.", in_words(unknown)))
   }
 }
 

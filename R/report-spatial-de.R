@@ -20,7 +20,7 @@ de_report <- function(fit, alpha, targets, calibration, threads, call) {
   unlisted <- setdiff(rownames(fit$tissue$counts), fit$targets)
   results <- results_table(rows, rows$p_adjusted < alpha, "adjusted p-value", alpha, mapped_note())
   list(
-    title = paste("Genes that change with", reported_phrase(fit)),
+    title = paste("Genes that change with", term_phrase(reported_predictors(fit))),
     sections = list(
       Summary = de_summary(fit, summary, main, is_significant, is_pooled),
       Results = results$html,
