@@ -14,7 +14,7 @@
 #   priors           NULL, or any of `field_sd`, `field_range` and `dispersion` (1 / size), each `list(median =,
 #                    log_sd =)` with one value or one per gene; `log_sd = 0` holds it fixed
 #   keep_effects     TRUE returns the effects of the `random` terms, and the fitted means
-#   run              NULL, or a name under which the engine keeps the prepared model until `forget_models()`
+#   packed           NULL, or whether to pack the covariances; see `gene_covariances()`
 #   strata           n codes of the groups over which the response is summed
 #   tests            P x r matrices: null hypotheses `t(test) %*% b = 0` to test under separation
 #
@@ -32,16 +32,56 @@ engine_fit <- function(problem, counts, genes, threads = 1L, verbose = FALSE, ca
     options = list(
       family = problem$family, method = if (isTRUE(field$bayesian)) "REML" else problem$method,
       correlated_field = isTRUE(field$correlated), shortcuts = !isFALSE(field$shortcuts),
-      keep_field = isTRUE(problem$keep_field) && !is.null(field), keep_effects = isTRUE(problem$keep_effects)
+      keep_field = isTRUE(problem$keep_field) && !is.null(field), keep_effects = isTRUE(problem$keep_effects),
+      packed = problem$packed %||% (ncol(problem$design) > max_unpacked_columns && is.null(problem[["mixture"]]))
     )
   )
   arguments <- c(model, list(
     counts = sparse_slots(counts), genes = as.integer(genes), background = problem$background,
     covariates = covariate_arguments(problem$covariates, genes, call), mixture = problem[["mixture"]],
-    moderation = problem$moderation, priors = as.list(problem$priors), run = problem$run,
-    hash = if (!is.null(problem$run)) rlang::hash(list(model, length(problem$covariates)))
+    moderation = problem$moderation, priors = as.list(problem$priors), run = engine_run$name,
+    hash = if (!is.null(engine_run$name)) rlang::hash(list(model, length(problem$covariates)))
   ))
   call_engine(rust_fit, arguments, threads, engine_progress(verbose, "Fitting genes", length(genes)), call)
+}
+
+# Past this many columns of the design, covariances would outweigh all else in a fit. Each is then a list with the
+# packed triangles of a gene, or NULL where there is no estimate.
+max_unpacked_columns <- 12
+
+# The `covariance` and `spread` of the `genes` in the result of `engine_fit()`, with a column for each gene.
+gene_covariances <- function(engine, genes) {
+  if (is.matrix(engine$covariance)) {
+    pick <- function(part) part[, genes, drop = FALSE]
+    return(list(covariance = pick(engine$covariance), spread = pick(engine$covariance_spread)))
+  }
+  square <- diag(nrow(engine$coefficients))
+  last <- pmax(row(square), col(square))
+  place <- as.vector(pmin(row(square), col(square)) + last * (last - 1) / 2)
+  known <- which(lengths(engine$covariance[genes]) > 0)
+  unpack <- function(values) {
+    values <- matrix(values, ncol = length(known))
+    rows <- outer(place, max(place) * (seq_len(nrow(values) / max(place)) - 1), `+`)
+    values[as.vector(rows), match(seq_along(genes), known), drop = FALSE]
+  }
+  if (length(known) == 0) {
+    return(list(covariance = matrix(NA_real_, length(place), length(genes)), spread = matrix(0, 0, length(genes))))
+  }
+  bytes <- as.raw(unlist(engine$covariance_spread[genes], use.names = FALSE))
+  list(
+    covariance = unpack(unlist(engine$covariance[genes], use.names = FALSE)),
+    spread = unpack(readBin(bytes, "double", length(bytes) / 4, size = 4, endian = "little"))
+  )
+}
+
+engine_run <- new.env(parent = emptyenv())
+
+# Evaluates `code` as part of the `run`, a name or NULL. The process then prepares each model once, and keeps it until
+# another run begins or `forget_models()` is called.
+with_kept_models <- function(run, code) {
+  engine_run$name <- run
+  on.exit(engine_run$name <- NULL)
+  code
 }
 
 # Frees the models that this process has kept, and returns their number.

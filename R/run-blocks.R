@@ -56,6 +56,10 @@ run_blocks <- function(counts, genes, job, shared, inputs = NULL, runner, call =
     list(block = block, counts = counts, rows = rows)
   }
   work <- list(job = job, shared = shared, threads = runner$threads, checkpoint = checkpoint)
+  if (length(pending) > 1) {
+    work$run <- rlang::hash(list(Sys.getpid(), Sys.time()))
+    withr::defer(forget_models())
+  }
   results[pending] <- if (is.null(runner$param)) {
     lapply(seq_along(pending), function(k) run_block(task(pending[k]), work, function(share) show(k - 1 + share)))
   } else if (length(pending) > 0) {
@@ -65,7 +69,7 @@ run_blocks <- function(counts, genes, job, shared, inputs = NULL, runner, call =
 }
 
 run_block <- function(task, work, advance = function(share) NULL) {
-  result <- work$job(task$counts, task$rows, work$shared, work$threads, advance)
+  result <- with_kept_models(work$run, work$job(task$counts, task$rows, work$shared, work$threads, advance))
   if (!is.null(work$checkpoint)) save_part(work$checkpoint, block_name(task$block), result)
   result
 }

@@ -39,7 +39,8 @@ check_table_size <- function(n_functions, n_genes) {
 estimate_functions <- function(fit, functions) {
   parts <- resolve_functions(fit, functions)
   estimate <- function_values(fit, parts)
-  variance <- quadratic_forms(parts, fit$engine$covariance)
+  forms <- covariance_forms(fit, parts)
+  variance <- forms$variance
   status <- matrix("ok", nrow(estimate), ncol(estimate))
   status[is_separated(fit, parts)] <- "separation"
   status[which(variance <= 0)] <- "constant_covariate"
@@ -47,7 +48,7 @@ estimate_functions <- function(fit, functions) {
   status[, !has_estimates(fit)] <- rep(fit$engine$status[!has_estimates(fit)], each = nrow(status))
   absent <- status != "ok" & status != "separation"
   estimate[absent] <- variance[absent] <- NA
-  df <- function_df(fit, parts, variance)
+  df <- function_df(fit, parts, forms$spread / variance^2)
   df[absent] <- NA
   list(estimate = estimate, se = sqrt(variance), df = df, status = status, parts = parts)
 }
@@ -61,15 +62,26 @@ function_values <- function(fit, parts) {
   values
 }
 
-# Satterthwaite's 2 (c'Vc)^2 / sum_k (c'D_k c)^2, within the caps that the design sets.
-function_df <- function(fit, parts, variance) {
-  df <- outer(design_df(fit$model, parts$shared), residual_df(fit), pmin)
-  n_spreads <- nrow(fit$engine$covariance_spread) / nrow(fit$engine$covariance)
-  spread <- 0
-  for (k in seq_len(n_spreads)) {
-    rows <- (k - 1) * nrow(fit$engine$covariance) + seq_len(nrow(fit$engine$covariance))
-    spread <- spread + (quadratic_forms(parts, fit$engine$covariance_spread[rows, , drop = FALSE]) / variance)^2
+# The `variance` c'Vc of each function c, and its `spread`, sum_k (c'D_k c)^2. Genes with estimates are taken a few at
+# a time, since their covariances may be packed.
+covariance_forms <- function(fit, parts) {
+  variance <- spread <- matrix(NA_real_, nrow(parts$shared), length(fit$targets))
+  n_entries <- nrow(fit$engine$coefficients)^2
+  fitted <- which(has_estimates(fit))
+  for (genes in split(fitted, (seq_along(fitted) - 1L) %/% as.integer(ceiling(2e6 / n_entries)))) {
+    own <- gene_covariances(fit$engine, genes)
+    variance[, genes] <- quadratic_forms(parts, own$covariance, genes)
+    squares <- lapply(seq_len(nrow(own$spread) / n_entries), function(k) {
+      quadratic_forms(parts, own$spread[(k - 1) * n_entries + seq_len(n_entries), , drop = FALSE], genes)^2
+    })
+    spread[, genes] <- Reduce(`+`, squares, 0)
   }
+  list(variance = variance, spread = spread)
+}
+
+# Satterthwaite's 2 / `spread`, where that is relative to the squared variance, within the caps that the design sets.
+function_df <- function(fit, parts, spread) {
+  df <- outer(design_df(fit$model, parts$shared), residual_df(fit), pmin)
   pmin(df, bounded_satterthwaite(2 / spread))
 }
 
@@ -91,7 +103,7 @@ residual_df <- function(fit) {
 }
 
 # Adds `statistic` and `p_value` to the estimates. Where the maximum-likelihood estimate is
-# infinite the Wald test has no power, so the likelihood ratio takes its place if the fit has it.
+# infinite the Wald test has no power, so the likelihood ratio takes its place where there is one.
 test_functions <- function(fit, functions) {
   result <- estimate_functions(fit, functions)
   result$statistic <- result$estimate / result$se
@@ -100,6 +112,7 @@ test_functions <- function(fit, functions) {
   if (any(separated)) {
     tests <- match_tests(fit$model$tests, function_directions(result$parts))
     ratio <- fit$engine$likelihood_ratio[tests, , drop = FALSE]
+    ratio <- data.table::fcoalesce(ratio, approximate_ratios(fit, result))
     replaced <- separated & !is.na(ratio)
     result$p_value[replaced] <- stats::pf(ratio[replaced], 1, result$df[replaced], lower.tail = FALSE)
   }

@@ -38,7 +38,8 @@ test_jointly <- function(fit, functions) {
 joint_statistic <- function(fit, parts, estimate, gene) {
   contrasts <- do.call(cbind, c(list(parts$shared), lapply(parts$by_gene, function(multiplier) multiplier[, gene])))
   size <- ncol(contrasts)
-  covariance <- contrasts %*% tcrossprod(matrix(fit$engine$covariance[, gene], size), contrasts)
+  own <- gene_covariances(fit$engine, gene)
+  covariance <- contrasts %*% tcrossprod(matrix(own$covariance, size), contrasts)
   variance <- diag(covariance)
   if (!any(variance > 0)) {
     return(rep(NA_real_, 3))
@@ -48,10 +49,11 @@ joint_statistic <- function(fit, parts, estimate, gene) {
   kept <- axes$values > 1e-11 * axes$values[1]
   whitening <- t(axes$vectors[, kept, drop = FALSE] * scale) / sqrt(axes$values[kept])
   contrasts <- whitening %*% contrasts
-  spreads <- matrix(fit$engine$covariance_spread[, gene], size^2)
+  spreads <- matrix(own$spread, size^2)
   spread <- 0
   for (k in seq_len(ncol(spreads))) {
     spread <- spread + sum((contrasts %*% tcrossprod(matrix(spreads[, k], size), contrasts))^2)
   }
-  c(sum(kept), mean((whitening %*% estimate)^2), bounded_satterthwaite(2 * sum(kept) / spread))
+  squares <- approximate_joint_ratio(fit, gene, contrasts, drop(whitening %*% estimate))
+  c(sum(kept), squares / sum(kept), bounded_satterthwaite(2 * sum(kept) / spread))
 }

@@ -72,7 +72,7 @@ without_field_estimates <- function(one) {
   engine <- one$fit$engine
   engine$coefficients <- engine[["unadjusted_coefficients"]] %||% (NA * engine$coefficients)
   engine$status[is.na(engine$coefficients[1, ])] <- "not_converged"
-  engine$covariance_spread <- engine$covariance_spread[0, , drop = FALSE]
+  if (is.matrix(engine$covariance_spread)) engine$covariance_spread <- engine$covariance_spread[0, , drop = FALSE]
   one$fit$engine <- engine
   one
 }

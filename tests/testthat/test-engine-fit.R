@@ -144,10 +144,9 @@ test_that("correlated effects come back in the units of their covariates", {
 test_that("the blocks of a run share one prepared model, and a fit counts its work", {
   study <- leaky_study(n_genes = 2, group_sd = 0.3)
   fresh <- fit_leaky(study)
-  study$problem$run <- "first"
-  for (block in 1:2) expect_identical(fit_leaky(study)$covariance, fresh$covariance)
+  for (block in 1:2) expect_identical(with_kept_models("a", fit_leaky(study))$covariance, fresh$covariance)
   study$problem$offset <- study$problem$offset + 1
-  expect_close(fit_leaky(study)$coefficients, fresh$coefficients - 1:0)
+  expect_close(with_kept_models("a", fit_leaky(study))$coefficients, fresh$coefficients - 1:0)
   expect_equal(forget_models(), 2)
   expect_equal(fresh$stop, rep("converged", 2))
   expect_true(all(fresh$factorizations >= fresh$iterations & fresh$inverses <= fresh$iterations))

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use extendr_api::prelude::*;
 use smide_core::data::covariate::Covariates;
 use smide_core::error::{Error, Result};
-use smide_core::fit::{GeneFit, Genes, Model, Priors, Problem, Shape, fit_genes};
+use smide_core::fit::{GeneFit, Genes, Model, Packed, Priors, Problem, Shape, fit_genes};
 use smide_core::math::parameter::LogNormal;
 use smide_core::spots::fit_spots;
 
@@ -162,8 +162,6 @@ fn to_list(
     let size = shape.n_coefficients;
     let matrices: &[(&str, usize, Column)] = &[
         ("coefficients", size, |fit| fit.coefficients.clone()),
-        ("covariance", size * size, |fit| fit.covariance.clone()),
-        ("covariance_spread", size * size * shape.n_spreads, |fit| fit.covariance_spread.clone()),
         ("random_covariance", shape.n_random_covariances, |fit| fit.random_covariance.clone()),
         ("variance_likelihoods", n_likelihoods, |fit| fit.variance_likelihoods.clone()),
         ("log_se", shape.n_log_errors, |fit| fit.log_se.clone()),
@@ -203,7 +201,19 @@ fn to_list(
         let values = fits.iter().map(|fit| number(fit).filter(|value| !value.is_nan()));
         parts.push((name, r!(values.collect::<Vec<_>>())));
     }
-    for &(name, n_rows, column) in matrices {
+    let mut covariances: &[(&str, usize, Column)] = &[
+        ("covariance", size * size, |fit| fit.covariance.clone()),
+        ("covariance_spread", size * size * shape.n_spreads, |fit| fit.covariance_spread.clone()),
+    ];
+    if shape.is_packed {
+        let each = |part: fn(&Packed) -> Robj| {
+            r!(List::from_values(fits.iter().map(|fit| fit.packed.as_ref().map_or(r!(NULL), part))))
+        };
+        parts.push(("covariance", each(|packed| r!(&packed.covariance))));
+        parts.push(("covariance_spread", each(|packed| Raw::from_bytes(&packed.spread).into())));
+        covariances = &[];
+    }
+    for &(name, n_rows, column) in matrices.iter().chain(covariances) {
         let mut matrix = RMatrix::<f64>::new_with_na(n_rows, fits.len());
         for (slots, fit) in matrix.data_mut().chunks_exact_mut(n_rows.max(1)).zip(fits) {
             let values = column(fit);

@@ -59,14 +59,26 @@ impl NegativeBinomial {
 
     #[inline(always)]
     pub fn dispersion_score(self, log_inflation: f64) -> f64 {
-        self.size * self.size * log_inflation - (self.count + self.size) * self.expected_weight()
+        let damped = self.expected_weight();
+        damped
+            * (damped * (0.5 + self.dispersion * damped * self.log_remainder(log_inflation))
+                - self.count)
     }
 
     #[inline(always)]
     pub fn dispersion_curvature(self, log_inflation: f64) -> f64 {
         let damped = self.expected_weight();
-        2.0 * self.size * self.size * (damped - self.size * log_inflation)
-            + (self.count + self.size) * damped * damped
+        damped * damped * (self.count - 2.0 * damped * self.log_remainder(log_inflation))
+    }
+
+    /// `(log - z - z^2 / 2) / z^3`, where `log_inflation = -ln(1 - z)`. The series takes over where
+    /// that cancels, which keeps the derivatives in the dispersion exact up to the Poisson limit.
+    #[inline(always)]
+    fn log_remainder(self, log_inflation: f64) -> f64 {
+        let z = self.dispersion * self.expected_weight();
+        let series = 1.0 / 3.0 + z * (1.0 / 4.0 + z * (1.0 / 5.0 + z * (1.0 / 6.0 + z / 7.0)));
+        let direct = (log_inflation - z - 0.5 * z * z) / (z * z * z).max(1e-9);
+        if z < 0.01 { series } else { direct }
     }
 
     #[inline(always)]

@@ -44,7 +44,12 @@ pub fn fit_genes(model: &Model, genes: Genes, progress: &Progress) -> Vec<GeneFi
     let fits = map_genes(genes.rows.len(), progress, new_workspace, |position, work| {
         let (began, mut fit) = (Instant::now(), GeneFit::default());
         Ok(match work.fit(position, rows.gene(position), &mut fit) {
-            Ok(()) => GeneFit { seconds: Some(began.elapsed().as_secs_f64()), ..fit },
+            Ok(()) => {
+                if model.options.packed {
+                    fit.pack_covariances();
+                }
+                GeneFit { seconds: Some(began.elapsed().as_secs_f64()), ..fit }
+            }
             Err(failure) => fit.into_failure(failure),
         })
     });
@@ -114,7 +119,8 @@ impl<'a> Workspace<'a> {
             separation.set_pseudo_counts(&mut self.loader.gene, 1.0);
         }
         if has_leak {
-            let start = self.loader.add_leak(&mut self.pilot);
+            let empty: Vec<usize> = separation.iter().flat_map(Separation::cells).collect();
+            let start = self.loader.add_leak(&mut self.pilot, &empty);
             self.pilot.restart(self.model.options.family.pilot(), &start);
             self.pilot.find_mode(&self.loader.gene, &[], ROUGH_PILOT)?;
         } else if separation.is_some() {
@@ -151,7 +157,7 @@ impl<'a> Workspace<'a> {
         let laplace = self.mixed.as_mut().unwrap_or(&mut self.pilot);
         laplace.restart(model.options.family, latent);
         laplace.work = Default::default();
-        let mut posterior = Posterior { laplace, gene, criterion: Criterion::of(model) };
+        let mut posterior = Posterior::new(model, laplace, gene, Criterion::of(model));
         let mut optimum = maximize(&mut posterior, parameters, tolerance(model, gene, 0.0))?;
         let (point, family) = (&optimum.point, model.options.family);
         let log_prior = log_prior(model.system(), &point.parameters);

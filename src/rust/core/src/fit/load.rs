@@ -185,12 +185,16 @@ impl<'a> Loader<'a> {
         !self.waiting_leak.is_empty()
     }
 
-    /// Adds the leak to the mean, and returns the coefficients from which its fit starts.
-    pub fn add_leak(&mut self, pilot: &mut Laplace) -> Vec<f64> {
+    /// Adds the leak to the mean, and returns the coefficients from which its fit starts. The `empty`
+    /// cells of a separated gene have pseudo-counts in place of the vague prior. They also get no
+    /// leak, which without counts would say nothing about their own rate.
+    pub fn add_leak(&mut self, pilot: &mut Laplace, empty: &[usize]) -> Vec<f64> {
         self.gene.leak = std::mem::take(&mut self.waiting_leak);
+        let mut leverages = self.leverages.clone();
+        empty.iter().for_each(|&cell| (self.gene.leak[cell], leverages[cell]) = (0.0, 0.0));
         let (total, foreign) = vectorized!((sum(&self.gene.response.values), sum(&self.gene.leak)));
         let start = self.pooled_fit((total - foreign).max(LEAST_OWN_SHARE * total));
-        let weight = |cell: usize| self.leverages[cell] / (VAGUE_LOG_SD * VAGUE_LOG_SD);
+        let weight = |cell: usize| leverages[cell] / (VAGUE_LOG_SD * VAGUE_LOG_SD);
         let precision = pilot.gram(&self.gene, weight);
         self.gene.prior.add(&start, &precision);
         start

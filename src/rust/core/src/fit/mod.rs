@@ -36,7 +36,7 @@ pub use moderation::Moderation;
 pub(crate) use prepare::{GivenSlots, Multiplier, Slot};
 pub use prepare::{Method, Model, Options, Problem};
 pub use priors::Priors;
-pub use result::{GeneFit, Shape};
+pub use result::{GeneFit, Packed, Shape};
 
 #[cfg(test)]
 mod tests;

@@ -14,6 +14,7 @@ pub struct GeneFit {
     pub covariance: Vec<f64>,
     /// See `covariance::spread`; empty without random effects.
     pub covariance_spread: Vec<f64>,
+    pub packed: Option<Packed>,
     pub dispersion: Option<f64>,
     pub dispersion_se: Option<f64>,
     pub log_likelihood: Option<f64>,
@@ -51,6 +52,15 @@ pub struct GeneFit {
     pub likelihood_ratios: Vec<f64>,
 }
 
+/// `covariance` and `covariance_spread` in a third of the room, for models with many coefficients.
+/// Each matrix is its upper triangle, by column.
+#[derive(Clone)]
+pub struct Packed {
+    pub covariance: Vec<f64>,
+    /// Little-endian single precision, which is ample for degrees of freedom.
+    pub spread: Vec<u8>,
+}
+
 /// What a fit took, without its pilots.
 #[derive(Default, Clone, Copy)]
 pub struct Effort {
@@ -72,6 +82,7 @@ pub struct Work {
 #[derive(Debug, Clone, Copy)]
 pub struct Shape {
     pub n_coefficients: usize,
+    pub is_packed: bool,
     pub n_covariates: usize,
     /// The matrices in `covariance_spread`.
     pub n_spreads: usize,
@@ -94,6 +105,21 @@ impl GeneFit {
             None if self.unbounded.is_empty() => "ok",
             None => "separation",
         }
+    }
+
+    pub(super) fn pack_covariances(&mut self) {
+        let size = self.coefficients.len();
+        let triangles = |matrices: Vec<f64>| -> Vec<f64> {
+            let columns = matrices.chunks_exact(size).enumerate();
+            let mut kept: Vec<f64> =
+                columns.flat_map(|(k, column)| &column[..=k % size]).copied().collect();
+            kept.shrink_to_fit();
+            kept
+        };
+        let covariance = triangles(std::mem::take(&mut self.covariance));
+        let spread = triangles(std::mem::take(&mut self.covariance_spread));
+        let spread = spread.into_iter().flat_map(|value| (value as f32).to_le_bytes()).collect();
+        self.packed = Some(Packed { covariance, spread });
     }
 
     /// Keeps only what describes the data.

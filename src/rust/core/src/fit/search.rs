@@ -31,13 +31,17 @@ const FIXED_GAIN: f64 = 1e-9;
 /// The mode may be rough by this multiple of that gain.
 const ERROR_PER_GAIN: f64 = 50.0;
 const STALLED_GAIN: f64 = 0.05;
+/// With shortcuts: the gain that is too small to seek, and the longest step left to extrapolation.
+const SHORTCUT_FLAT: f64 = 2e-3;
+const LONGEST_REMAINDER: f64 = 0.4;
 /// Each of these is a constant and a part per latent effect. Gains grow with the effects, so this
 /// leaves about the same small relative error in `theta` at any size.
 const FIRST_ERROR: [f64; 2] = [1.0, 0.05];
-const SHORTCUT_GAIN: [f64; 2] = [1e-3, 3.5e-5];
-const SHORTCUT_ERROR: [f64; 2] = [0.05, 3e-4];
-/// Under a leak the weights change faster with the mode, which must be this much more precise.
-const PRECISION_UNDER_LEAK: f64 = 0.01;
+const SHORTCUT_GAIN: [f64; 2] = [0.04, 3.5e-5];
+const SHORTCUT_ERROR: [f64; 2] = [0.3, 3e-4];
+/// Under a leak the weights change faster with the mode, which must be this much more precise:
+/// in a full search, and in one with shortcuts.
+const PRECISION_UNDER_LEAK: [f64; 2] = [0.01, 0.1];
 
 /// The joint mode at a point, and how it moves.
 pub struct Mode {
@@ -63,23 +67,38 @@ pub struct Posterior<'a, 'model> {
     pub laplace: &'a mut Laplace<'model>,
     pub gene: &'a Gene,
     pub criterion: Criterion,
+    /// Multiplies the error that is allowed in the mode.
+    pub precision: f64,
+}
+
+impl<'a, 'model> Posterior<'a, 'model> {
+    pub fn new(
+        model: &Model,
+        laplace: &'a mut Laplace<'model>,
+        gene: &'a Gene,
+        criterion: Criterion,
+    ) -> Self {
+        let has_leak = !gene.leak.is_empty() && model.options.family.is_count();
+        let precision =
+            if has_leak { PRECISION_UNDER_LEAK[usize::from(takes_shortcuts(model))] } else { 1.0 };
+        Self { laplace, gene, criterion, precision }
+    }
+}
+
+fn takes_shortcuts(model: &Model) -> bool {
+    model.options.correlated_field && model.options.shortcuts
 }
 
 impl Objective for Posterior<'_, '_> {
     type State = Mode;
 
     fn evaluate(&mut self, trial: Trial<Mode>) -> Result<Point, Failure> {
-        let Self { laplace, gene, criterion } = self;
+        let Self { laplace, gene, criterion, precision } = self;
         let (system, theta) = (laplace.system, Parameter::values(&trial.parameters));
         if let Some((from, step)) = trial.from {
             predict_mode(from, step, &mut laplace.latent);
         }
-        let precision = if gene.leak.is_empty() || !laplace.family.is_count() {
-            1.0
-        } else {
-            PRECISION_UNDER_LEAK
-        };
-        let error = laplace.find_mode(gene, &theta, precision * trial.allowed_error)?;
+        let error = laplace.find_mode(gene, &theta, *precision * trial.allowed_error)?;
         let log_prior = log_prior(system, &trial.parameters);
         let determinant = laplace.log_determinant(*criterion)?;
         if trial.is_too_low(laplace.objective(gene, *criterion, determinant) + log_prior, error) {
@@ -116,8 +135,8 @@ pub fn tolerance(model: &Model, gene: &Gene, least_gain: f64) -> Tolerance {
         (false, Some(_)) => GROUPED_GAIN,
         (false, None) => FIXED_GAIN,
     });
-    let (gain, remaining_gain, last_error) = match options.correlated_field && options.shortcuts {
-        true => (SHORTCUT_GAIN[0], of_size(SHORTCUT_GAIN), of_size(SHORTCUT_ERROR)),
+    let (gain, remaining_gain, last_error) = match takes_shortcuts(model) {
+        true => (SHORTCUT_FLAT, of_size(SHORTCUT_GAIN), of_size(SHORTCUT_ERROR)),
         false => (gain, gain, ERROR_PER_GAIN * gain),
     };
     // Under a leak there can be two modes, and the objective then jumps. The edge of a jump is a maximum too.
@@ -125,6 +144,7 @@ pub fn tolerance(model: &Model, gene: &Gene, least_gain: f64) -> Tolerance {
     Tolerance {
         gain,
         remaining_gain,
+        longest_remainder: LONGEST_REMAINDER,
         stalled_gain: stalled_gain.max(remaining_gain),
         first_error: of_size(FIRST_ERROR),
         last_error,

@@ -112,6 +112,11 @@ fn align_with_levels(pilot: &Laplace, gene: &Gene, directions: &mut [Vec<f64>]) 
 }
 
 impl Separation {
+    /// Those whose fitted mean is zero.
+    pub fn cells(&self) -> impl Iterator<Item = usize> {
+        self.pseudo_counts.iter().map(|&(cell, _)| cell)
+    }
+
     /// A `weight` of zero restores the counts as observed.
     pub fn set_pseudo_counts(&self, gene: &mut Gene, weight: f64) {
         for &(cell, count) in &self.pseudo_counts {
@@ -143,7 +148,7 @@ impl Separation {
                 gene.prior.add_constraint(contrast, CONSTRAINT_WEIGHT / variance);
             }
             laplace.restart(laplace.family, &penalized.state.latent);
-            let mut posterior = Posterior { laplace, gene, criterion: Criterion::MarginalAtMode };
+            let mut posterior = Posterior::new(model, laplace, gene, Criterion::MarginalAtMode);
             maximize(
                 &mut posterior,
                 penalized.parameters.clone(),

@@ -128,7 +128,7 @@ fn check_gradient(system: &System, gene: &Gene, family: Family, criterion: Crite
     }
     let mut laplace = Laplace::new(system);
     laplace.restart(family, &[]);
-    let mut posterior = Posterior { laplace: &mut laplace, gene, criterion };
+    let mut posterior = Posterior { laplace: &mut laplace, gene, criterion, precision: 1.0 };
     let mut at = |k: usize, step: f64| {
         let mut moved = parameters.clone();
         moved[k].value += step;

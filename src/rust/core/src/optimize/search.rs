@@ -10,8 +10,6 @@ const MAX_EVALUATIONS: usize = 200;
 const LONGEST_STEP: f64 = 2.0;
 /// A trust region narrower than this has closed.
 const SHORTEST_STEP: f64 = 1e-7;
-/// The longest step that is left to extrapolation.
-const LONGEST_REMAINDER: f64 = 0.3;
 /// A step is poor if it gains less than this share of what it promised.
 const POOR_GAIN: f64 = 0.2;
 /// The next radius, as a share of a poor step and of a rejected one.
@@ -55,6 +53,8 @@ pub struct Tolerance {
     pub gain: f64,
     /// A short step that promises less than this is left to extrapolation.
     pub remaining_gain: f64,
+    /// How long such a step may be.
+    pub longest_remainder: f64,
     /// A search that can climb no further has failed if it promised more than this.
     pub stalled_gain: f64,
     /// The error that is allowed at the first point, and at the last.
@@ -136,7 +136,7 @@ pub fn maximize<O: Objective>(
         let (step, promised) = best.propose(&search.path, search.radius);
         let (gain, no_step) = (promised + best.pending_gain, vec![0.0; step.len()]);
         let length = step.iter().fold(0.0, |longest, step| step.abs().max(longest));
-        let is_short = length < LONGEST_REMAINDER.min(0.99 * search.radius);
+        let is_short = length < tolerance.longest_remainder.min(0.99 * search.radius);
         let is_flat = gain < tolerance.gain || search.radius < SHORTEST_STEP;
         let is_near = is_flat || (is_short && gain < tolerance.remaining_gain);
 
@@ -198,6 +198,7 @@ mod tests {
     const TOLERANCE: Tolerance = Tolerance {
         gain: 1e-12,
         remaining_gain: 1e-12,
+        longest_remainder: 0.3,
         stalled_gain: 0.05,
         first_error: 1.0,
         last_error: 1e-9,

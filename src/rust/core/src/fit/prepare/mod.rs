@@ -34,6 +34,8 @@ pub struct Options {
     pub keep_field: bool,
     /// Whether to return the grouped terms' effects, and each cell's fitted mean.
     pub keep_effects: bool,
+    /// Whether to return covariances in the form of [`super::result::Packed`].
+    pub packed: bool,
 }
 
 /// A model as the caller states it, with the cells in the caller's order.
@@ -174,6 +176,7 @@ impl Model {
         let n_nodes = |term: &Term| term.effect.n_field_nodes();
         Shape {
             n_coefficients: self.n_coefficients(),
+            is_packed: options.packed,
             n_covariates: self.n_covariates,
             n_spreads: if self.mixed.is_some() { n_parameters } else { 0 },
             n_log_errors: self.named_parameters().len(),
