@@ -3,8 +3,7 @@
 //! A sample is cut in two, again and again. Across a cut, a node may be regressed only on the first
 //! nodes of the tile that was cut, which in max-min order form a coarser net over it. The process
 //! stays correlated across the cuts, but far fewer nodes separate the graph there, and so the cost of
-//! a Cholesky factor grows about in proportion to the nodes. The last nodes, which only fill gaps
-//! between their nearest neighbors, also get fewer links.
+//! a Cholesky factor grows about in proportion to the nodes.
 
 use crate::spatial::Point;
 use crate::spatial::kmeans::{Cell, cut};
@@ -13,15 +12,10 @@ use crate::spatial::lattice::snap;
 /// Smaller tiles are not cut.
 const SMALLEST_CUT: usize = 48;
 /// The net of a tile of `n` nodes has `n^NET_POWER * NET_FACTOR` nodes for each neighbor. With 10
-/// neighbors that is 24 of 64 nodes, and 1,300 of 50,000. Against a factor without tiles, it moves
+/// neighbors that is 27 of 64 nodes, and 1,500 of 50,000. Against a factor without tiles, it moves
 /// estimates about as much as the step from 10 neighbors to 30 does.
 const NET_POWER: f64 = 0.6;
-const NET_FACTOR: f64 = 0.2;
-/// This share of the nodes, the first ones, keeps all its neighbors; the rest keep the second share.
-const EARLY_NODES: f64 = 0.25;
-const LATE_NEIGHBORS: f64 = 0.6;
-/// Fewer do not surround a node.
-const FEWEST_NEIGHBORS: usize = 6;
+const NET_FACTOR: f64 = 0.23;
 
 pub struct Tiling {
     /// The side of each cut that a node lies on, from the highest bit down.
@@ -29,19 +23,16 @@ pub struct Tiling {
     /// The depth of the first cut that other nodes may reach across to a node.
     reaches: Vec<u32>,
     net_factor: f64,
-    n_late_neighbors: usize,
 }
 
 impl Tiling {
     /// The net is as dense as `n_neighbors` need, and at the top holds at least that many.
     pub fn new(ordered: &[Point], n_neighbors: usize, smoothness: f64) -> Self {
-        // A smoother field is more plainly broken by a missing link.
-        let needed = n_neighbors as f64 * (2.0 * smoothness).max(1.0);
         let mut tiling = Self {
             paths: vec![0; ordered.len()],
             reaches: vec![u64::BITS; ordered.len()],
-            net_factor: NET_FACTOR * needed,
-            n_late_neighbors: ((LATE_NEIGHBORS * needed).round() as usize).max(FEWEST_NEIGHBORS),
+            // A smoother field is more plainly broken by a cut.
+            net_factor: NET_FACTOR * n_neighbors as f64 * (2.0 * smoothness).max(1.0),
         };
         tiling.divide(&mut snap(ordered).into_iter().zip(0..).collect::<Vec<_>>(), 0);
         tiling
@@ -61,12 +52,6 @@ impl Tiling {
             self.divide(left, depth + 1);
             self.divide(right, depth + 1);
         }
-    }
-
-    /// Drops the farthest of the late nodes' `neighbors`.
-    pub fn thin(&self, neighbors: &mut [Vec<u32>]) {
-        let n_early = (EARLY_NODES * neighbors.len() as f64) as usize;
-        neighbors[n_early..].iter_mut().for_each(|row| row.truncate(self.n_late_neighbors));
     }
 
     pub fn allows(&self, node: usize, other: usize) -> bool {

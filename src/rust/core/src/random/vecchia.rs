@@ -52,11 +52,7 @@ impl Vecchia {
                 tiled_for.map(|kernel| Tiling::new(&places, n_neighbors, kernel.smoothness));
             let allowed =
                 |node, other| tiling.as_ref().is_none_or(|tiling| tiling.allows(node, other));
-            let mut neighbors = earlier_neighbors(&places, n_neighbors, allowed);
-            if let Some(tiling) = &tiling {
-                tiling.thin(&mut neighbors);
-            }
-            (neighbors, nodes)
+            (earlier_neighbors(&places, n_neighbors, allowed), nodes)
         });
         let mut rows = vec![None; points.len()];
         for (neighbors, nodes) in by_sample.collect::<Vec<_>>() {
