@@ -37,7 +37,7 @@
 #' @section Status:
 #' The last column is `"ok"` or one of:
 #' * `"separation"`: a level has no counts, so the contrast has no finite maximum-likelihood estimate.
-#'   The estimate is penalized, and the p-value is that of the likelihood ratio, referred to F on `df`.
+#'   The estimate is penalized, and the p-value is from a likelihood ratio; see [test_contrasts()].
 #'   The intercept, terms with more than 300 contrasts of a kind, and contrasts that involve an
 #'   interaction with a neighbor variable get the penalized Wald test, which has little power.
 #' * `"outlier"`: a few cells with counts far above all others make the hit, so it has no p-value.

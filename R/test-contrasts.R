@@ -21,9 +21,9 @@
 #' discovery rate of the genes that remain.
 #'
 #' A contrast that involves a level with no counts has the status `"separation"` and a penalized
-#' estimate. Pairs, one level against the rest, coefficients and joint tests of the formula's terms then
-#' get a likelihood-ratio test, which was computed during the fit. Any other contrast, and any test
-#' against a minimum fold change, falls back to the penalized Wald test, which has little power there.
+#' estimate. If one of its sides has no counts at all, and in a joint test, the p-value is from a
+#' likelihood ratio. That is approximate in a model with a field, for your own contrasts, and past four
+#' levels. A test against a minimum fold change stays a penalized Wald test, which has little power there.
 #'
 #' @param fit A result of [smi_de()] or `spatial_de()`, or a list of them with one per sample.
 #' @param comparison `"pairwise"` (the later level over the earlier), `"one_vs_rest"`, `"coefficients"`

@@ -81,7 +81,7 @@ against three control patients.
 The last column is \code{"ok"} or one of:
 \itemize{
 \item \code{"separation"}: a level has no counts, so the contrast has no finite maximum-likelihood estimate.
-The estimate is penalized, and the p-value is that of the likelihood ratio, referred to F on \code{df}.
+The estimate is penalized, and the p-value is from a likelihood ratio; see \code{\link[=test_contrasts]{test_contrasts()}}.
 The intercept, terms with more than 300 contrasts of a kind, and contrasts that involve an
 interaction with a neighbor variable get the penalized Wald test, which has little power.
 \item \code{"outlier"}: a few cells with counts far above all others make the hit, so it has no p-value.
