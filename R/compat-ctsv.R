@@ -1,7 +1,8 @@
 #' The interface of the CTSV package
 #'
 #' `CTSV()` and `svGene()` take the arguments and return the values that scripts written for the CTSV package expect.
-#' They run the same fits as [ctsv()], which is the better choice for new work.
+#' They fit the paper's model, which often puts a strong pattern down to several types that share its spots.
+#' [ctsv()] does not, and is the better choice for new work.
 #'
 #' As in that package, all spots count as one sample. Unlike there, marker genes and small samples are corrected
 #' for, a pattern that fails is left out of the combination, and genes or types that cannot be tested get `NA`.
@@ -11,6 +12,8 @@
 #' @param num_core The number of threads, unless `BPPARAM` is given.
 #' @param Q_val The matrix `qval` that `CTSV()` returned.
 #' @param thre.alpha The false discovery rate: q-values below it are marked.
+#' @param adjust_mixing Whether to add a covariate for the fact that the counts of a spot's types add up. Without it,
+#'   as in the paper, a marker gene is called variable wherever the proportions vary in space.
 #' @inheritParams ctsv
 #'
 #' @return `CTSV()` returns `list(pval, qval)`: two matrices with a row per gene, a column for each type along the
@@ -44,7 +47,7 @@ CTSV <- function(spe, W, num_core = 1, BPPARAM = NULL, adjust_mixing = TRUE) { #
       "samples"
     )
   }
-  spots <- ctsv_spots(tissue, W, covariates = NULL, size_factors = NULL, call)
+  spots <- ctsv_spots(tissue, W, covariates = NULL, sizes = NULL, call)
   genes <- rownames(tissue$counts)
   result <- run_ctsv(tissue$counts, seq_along(genes), spots, "axes", adjust_mixing, runner = runner, call = call)
   by_gene <- function(values) matrix(values, length(genes), byrow = TRUE)

@@ -8,13 +8,14 @@ min_type_share <- 0.05
 min_spots_per_coefficient <- 6
 
 # `spots` is what `ctsv_spots()` returns. The result has the `strata` that can be fitted, the engine's `options`,
-# and for each type the `type_status` that its rows get if no stratum tests it.
-ctsv_problem <- function(spots, patterns, adjust_mixing, small_sample = TRUE, call = caller_env()) {
+# and for each type the `type_status` that its rows get if no stratum tests it. The paper's model has `patterns` in
+# each stratum; to `attribute` each pattern to its type, a stratum has `shapes`.
+ctsv_problem <- function(spots, patterns, adjust_mixing, small_sample = TRUE, call = caller_env(), attribute = FALSE) {
   usable <- which(spots$status == "ok")
   group <- as.integer(spots$sample) * length(spots$types) + as.integer(spots$labels %||% 0L)
   members <- split(usable, group[usable])
-  strata <- lapply(unname(members), ctsv_stratum, spots = spots, kind = patterns, call = call)
-  fitted <- vapply(strata, function(stratum) length(stratum$patterns) > 0, logical(1))
+  strata <- lapply(unname(members), ctsv_stratum, spots = spots, kind = patterns, attribute = attribute, call = call)
+  fitted <- vapply(strata, function(stratum) length(stratum$patterns) + length(stratum$shapes) > 0, logical(1))
 
   types_in <- function(strata, field) unlist(lapply(strata, `[[`, field))
   type_status <- rep("absent_type", length(spots$types))
@@ -24,13 +25,15 @@ ctsv_problem <- function(spots, patterns, adjust_mixing, small_sample = TRUE, ca
   list(
     strata = strata[fitted],
     options = list(adjust_mixing = adjust_mixing, small_sample = small_sample, per_axis = patterns == "axes"),
-    type_status = type_status
+    attribute = attribute, type_status = type_status,
+    type_spots = Reduce(pmax, lapply(strata, `[[`, "type_spots")),
+    unused_covariates = Reduce(intersect, lapply(strata[fitted], `[[`, "unused_covariates"))
   )
 }
 
 # `present` and `types` are the positions of the types that are in the model, and of those that are tested. A rare
 # type keeps its level, so that its counts are not put down to the others.
-ctsv_stratum <- function(members, spots, kind, call) {
+ctsv_stratum <- function(members, spots, kind, attribute, call) {
   if (is.null(spots$labels)) {
     proportions <- spots$proportions[members, , drop = FALSE]
     present <- which(colSums(proportions > 1e-6) > 0)
@@ -39,8 +42,12 @@ ctsv_stratum <- function(members, spots, kind, call) {
     present <- as.integer(spots$labels[members[1]])
     proportions <- matrix(1, length(members), 1)
   }
-  is_tested <- colSums(proportions >= min_type_share * (1 - 1e-9)) >= min_type_spots
-  stratum <- list(sample = as.character(spots$sample[members[1]]), present = present, types = present[is_tested])
+  type_spots <- colSums(proportions >= min_type_share * (1 - 1e-9))
+  is_tested <- type_spots >= min_type_spots
+  stratum <- list(
+    sample = as.character(spots$sample[members[1]]), present = present, types = present[is_tested],
+    type_spots = replace(numeric(length(spots$types)), present, type_spots)
+  )
   n_spots <- length(members)
   if (!any(is_tested) || n_spots < length(present) + 2 * sum(is_tested) + 5) {
     return(stratum)
@@ -48,15 +55,21 @@ ctsv_stratum <- function(members, spots, kind, call) {
   kept <- independent_types(proportions, is_tested, spots$types[present], call)
   proportions <- unname(proportions[, kept, drop = FALSE])
   covariates <- independent_covariates(spots$covariates[members, , drop = FALSE], proportions)
-  max_width <- (n_spots / min_spots_per_coefficient - ncol(proportions) - ncol(covariates)) / sum(is_tested)
+  # The paper's model holds the patterns of all types at once.
+  max_width <- (n_spots / min_spots_per_coefficient - ncol(proportions) - ncol(covariates)) /
+    if (attribute) 2 else sum(is_tested)
+  coords <- spots$coords[members, , drop = FALSE]
+  # Surfaces are fitted under priors, which treat orthonormal covariates alike however they were coded.
   c(stratum, list(
     columns = members,
     size_factors = spots$size_factors[members],
     proportions = proportions,
     tested = match(which(is_tested), kept),
-    covariates = covariates,
+    covariates = if (attribute) orthonormal(covariates) else unname(covariates),
+    unused_covariates = setdiff(colnames(spots$covariates), colnames(covariates)),
     max_width = max_width,
-    patterns = spatial_patterns(spots$coords[members, , drop = FALSE], kind, max_width)
+    patterns = if (attribute) list() else spatial_patterns(coords, kind, max_width),
+    shapes = if (attribute) spot_shapes(coords, kind, max_width)
   ))
 }
 
@@ -84,5 +97,5 @@ independent_covariates <- function(covariates, proportions) {
   covariates[] <- apply(covariates, 2, standardize)
   decomposition <- qr(cbind(proportions, covariates))
   kept <- decomposition$pivot[seq_len(decomposition$rank)] - ncol(proportions)
-  unname(covariates[, kept[kept > 0], drop = FALSE])
+  covariates[, kept[kept > 0], drop = FALSE]
 }

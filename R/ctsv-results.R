@@ -1,10 +1,11 @@
 # From the engine's tests to the table that `ctsv()` returns.
 
-# `fits` is what `engine_ctsv()` returned for the genes named `targets`.
-ctsv_results <- function(fits, problem, spots, targets, patterns) {
+# `fits` is what the engine returned for the genes named `targets`, and `reference` has a row for each of them.
+ctsv_results <- function(fits, problem, spots, targets, patterns, reference = NULL) {
   n_types <- length(spots$types)
   n_rows <- n_types * length(targets)
-  tests <- Map(stratum_tests, fits, problem$strata, MoreArgs = list(n_types = n_types))
+  expressed <- if (!is.null(reference)) as.vector(t(expressing_types(reference)))
+  tests <- Map(stratum_tests, fits, problem$strata, MoreArgs = list(n_types = n_types, expressed = expressed))
   join <- function(field) combine_independent(lapply(tests, `[[`, field), lapply(tests, `[[`, "rows"), n_rows)
   p_x <- join("p_x")
   p_y <- join("p_y")
@@ -16,7 +17,7 @@ ctsv_results <- function(fits, problem, spots, targets, patterns) {
     p_x = p_x, p_y = p_y, q_x = q_axes[, 1], q_y = q_axes[, 2], p_value = p_value, q_value = storey_q_values(p_value),
     status = ifelse(is.na(best$status), problem$type_status, best$status),
     pattern = best$pattern, effect_x = best$effect_x, effect_y = best$effect_y,
-    q_gene = rep(storey_q_values(combine_dependent(matrix(p_value, n_types))), each = n_types)
+    q_gene = rep(storey_q_values(combine_dependent(matrix(join("p_alone"), n_types))), each = n_types)
   )
   strata <- Map(problem$strata, fits, f = function(stratum, fit) {
     c(stratum[c("sample", "types", "columns", "max_width")], list(patterns = names(stratum$patterns), fit = fit))
@@ -24,29 +25,38 @@ ctsv_results <- function(fits, problem, spots, targets, patterns) {
   analysis <- list(
     format_version = format_version, patterns = patterns, adjust_mixing = problem$options$adjust_mixing,
     single_cells = !is.null(spots$labels), n_covariates = ncol(spots$covariates), targets = targets,
-    types = data.frame(cell_type = spots$types, status = problem$type_status),
+    types = data.frame(cell_type = spots$types, status = problem$type_status, n_spots = problem$type_spots),
     spots = data.frame(
       cell_ID = spots$ids, x = spots$coords[, 1], y = spots$coords[, 2], sample = spots$sample, status = spots$status
     ),
-    proportions = spots$proportions, strata = strata
+    proportions = spots$proportions, strata = strata, attributed = problem$attribute,
+    n_in_reference = if (!is.null(reference)) sum(!is.na(reference[, 1])), size_factors = spots$size_factors,
+    notes = covariate_note(problem$unused_covariates)
   )
   structure(table, analysis = analysis, class = c("smide_ctsv", "data.frame"))
 }
 
-# One stratum's tests, with the `rows` of the table that they belong to.
-stratum_tests <- function(fit, stratum, n_types) {
+# One stratum's tests, with the `rows` of the table that they belong to. `expressed` is NULL, or for each row of the
+# table whether the reference allows it.
+stratum_tests <- function(fit, stratum, n_types, expressed) {
+  rows <- as.vector(outer(stratum$types, n_types * (seq_along(fit$status) - 1), "+"))
+  status <- rep(fit$status, each = length(stratum$types))
+  is_minor <- status == "ok" & ((fit$is_minor %||% FALSE) | !(expressed[rows] %||% TRUE))
+  effects <- if (is.null(stratum$shapes)) paper_effects(fit, stratum$patterns) else fitted_effects(fit, stratum$shapes)
+  p_values <- c(fit[c("p_x", "p_y", "p_value")], list(p_alone = fit[["p_alone"]] %||% fit$p_value))
+  tests <- lapply(c(p_values, effects), replace, is_minor, NA)
+  c(tests, list(rows = rows, status = replace(status, is_minor, "minor_source")))
+}
+
+paper_effects <- function(fit, patterns) {
   slopes <- matrix(fit$slopes, ncol = length(fit$pattern))
   effects <- matrix(NA_real_, 2, ncol(slopes))
-  for (index in seq_along(stratum$patterns)) {
+  for (index in seq_along(patterns)) {
     chosen <- which(fit$pattern == index)
-    to_effects <- stratum$patterns[[index]]$effects
+    to_effects <- patterns[[index]]$effects
     effects[, chosen] <- to_effects %*% slopes[seq_len(ncol(to_effects)), chosen, drop = FALSE]
   }
-  c(fit[c("p_x", "p_y", "p_value")], list(
-    rows = as.vector(outer(stratum$types, n_types * (seq_along(fit$status) - 1), "+")),
-    status = rep(fit$status, each = length(stratum$types)),
-    pattern = names(stratum$patterns)[fit$pattern], effect_x = effects[1, ], effect_y = effects[2, ]
-  ))
+  list(pattern = names(patterns)[fit$pattern], effect_x = effects[1, ], effect_y = effects[2, ])
 }
 
 # For each row, the status, pattern and effects of the sample with the smallest p-value. If all samples failed, a
@@ -96,13 +106,34 @@ null_share <- function(p_values) {
   if (share > 0) min(share, 1) else 1
 }
 
+covariate_note <- function(unused) {
+  if (length(unused) > 0) {
+    cli::format_inline(
+      "Leaving out the covariate{?s} {.val {unused}}: within each sample {?it is/they are} constant, or follow{?s/} ",
+      "from the proportions and the other covariates."
+    )
+  }
+}
+
+# A sentence for each reason why some of the `types` were not tested. Format 1 has no `n_spots`.
+untested_notes <- function(types) {
+  rare <- types[["n_spots"]][types$status == "rare_type"]
+  reasons <- c(
+    absent_type = "no spot holds any", too_few_spots = "too few spots for this many types",
+    rare_type = paste0(
+      sprintf("too rare. A type needs %d spots of one sample that hold at least %g%% of it", min_type_spots, 100 * min_type_share),
+      if (length(rare) > 0) paste0(", and there are ", toString(rare))
+    )
+  )
+  vapply(intersect(names(reasons), types$status), USE.NAMES = FALSE, FUN.VALUE = "", function(status) {
+    cli::format_inline("Not testing {.val {types$cell_type[types$status == status]}}: {reasons[[status]]}.")
+  })
+}
+
 # Says once what was not tested, and why.
 report_untested <- function(result) {
   types <- attr(result, "analysis")$types
-  reasons <- c(absent_type = "no spot holds any", rare_type = "too rare", too_few_spots = "too few spots")
-  for (status in intersect(names(reasons), types$status)) {
-    inform_smide("Not testing {.val {types$cell_type[types$status == status]}}: {reasons[[status]]}.", "untested")
-  }
+  for (note in untested_notes(types)) inform_smide("{note}", "untested")
   n_genes <- function(statuses) length(unique(result$target[result$status %in% statuses]))
   n_sparse <- n_genes(c("no_counts", "too_few_counts"))
   if (n_sparse > 0) {

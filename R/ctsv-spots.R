@@ -1,7 +1,8 @@
 # The arguments of `ctsv()` that describe the spots, matched to the tissue.
 
-# The tissue, with `coords` and `sample` given as columns or as values.
-ctsv_tissue <- function(x, coords, sample, assay, call) {
+# The tissue, with `coords` and `sample` given as columns or as values. With `has_sizes` the user gives the library
+# sizes, so nothing is said about the study's own.
+ctsv_tissue <- function(x, coords, sample, assay, call, subject = NULL, has_sizes = FALSE) {
   metadata <- NULL
   if (length(dim(coords)) == 2) {
     given <- coordinate_table(x, coords, call)
@@ -19,7 +20,19 @@ ctsv_tissue <- function(x, coords, sample, assay, call) {
     )
   }
   has_values <- length(sample) > 1
-  tissue <- resolve_study(x, metadata, coords, if (has_values) FALSE else sample, assay, call = call)
+  unsaid <- NULL
+  tissue <- withCallingHandlers(
+    resolve_study(x, metadata, coords, if (has_values) FALSE else sample, assay,
+      call = call, subject = subject %||% if (isFALSE(sample)) FALSE
+    ),
+    smide_message_totals = function(said) {
+      if (has_sizes) {
+        unsaid <<- gsub("\\s+", " ", cli::ansi_strip(conditionMessage(said)))
+        invokeRestart("muffleMessage")
+      }
+    }
+  )
+  tissue$notes <- setdiff(tissue$notes, unsaid)
   if (has_values) {
     table <- data.frame(sample = spot_values(sample, tissue, "sample", call))
     tissue$sample <- cell_samples(table, "sample", tissue$coords, named = TRUE, "sample", call)
@@ -55,14 +68,20 @@ coordinate_table <- function(x, coords, call) {
 }
 
 # Everything that the model needs to know about each spot, and a `status` that says whether it can be used.
-ctsv_spots <- function(tissue, proportions, covariates, size_factors, call, x = NULL) {
-  spots <- c(tissue[c("ids", "coords", "sample")], read_proportions(proportions, tissue, x, call))
+# `sizes` is NULL for the study's own, or a list with the user's argument under its name. The study's lose the
+# `bending` genes, if the kind of `patterns` is given along which to look for these.
+ctsv_spots <- function(tissue, proportions, covariates, sizes, call, x = NULL, patterns = NULL) {
+  spots <- c(tissue[c("ids", "coords")], read_proportions(proportions, tissue, x, call))
+  spots$sample <- fitted_units(tissue)
   spots$covariates <- spot_covariates(covariates, tissue, call)
-  sizes <- spot_sizes(size_factors, tissue, call)
+  has_types <- !is.na(spots$labels %||% spots$proportions[, 1])
+  unbent <- if (is.null(sizes) && !is.null(patterns)) unbent_sizes(tissue, spots, has_types, patterns)
+  spots$bending <- unbent$genes
+  sizes <- unbent$sizes %||% spot_sizes(sizes, tissue, call)
 
   status <- rep("ok", length(sizes))
   status[is.na(sizes) | is.na(rowSums(spots$covariates))] <- "missing_value"
-  status[is.na(spots$labels %||% spots$proportions[, 1])] <- "no_proportions"
+  status[!has_types] <- "no_proportions"
   status[which(sizes == 0)] <- "no_counts"
   reasons <- c(
     no_counts = "no counts", no_proportions = "no proportions or label",
@@ -79,15 +98,25 @@ ctsv_spots <- function(tissue, proportions, covariates, size_factors, call, x = 
   c(spots, list(size_factors = sizes / stats::median(sizes[status == "ok"]), status = status))
 }
 
-spot_sizes <- function(size_factors, tissue, call) {
-  if (is.null(size_factors)) {
+# The sections, divided by subject where one holds several: what differs between patients is no pattern in space.
+fitted_units <- function(tissue) {
+  subject <- tissue[["subject"]]
+  if (is.null(subject) || max(combination_codes(list(tissue$sample, subject))) == nlevels(tissue$sample)) {
+    return(tissue$sample)
+  }
+  if (nlevels(tissue$sample) == 1) subject else as_labels(paste(tissue$sample, subject, sep = ": "))
+}
+
+spot_sizes <- function(given, tissue, call) {
+  if (is.null(given)) {
     return(tissue$library_size)
   }
-  sizes <- spot_values(size_factors, tissue, "size_factors", call)
+  arg <- names(given)
+  sizes <- spot_values(given[[1]], tissue, arg, call)
   if (!is.numeric(sizes) || any(sizes < 0 | is.infinite(sizes), na.rm = TRUE)) {
     abort_smide(
-      c("{.arg size_factors} must be finite numbers that are not negative.", i = "Give them without a logarithm."),
-      "size_factors",
+      c("{.arg {arg}} must be finite numbers that are not negative.", i = "Give them without a logarithm."),
+      arg,
       call = call
     )
   }
@@ -102,7 +131,12 @@ spot_covariates <- function(covariates, tissue, call) {
     return(matrix(0, length(tissue$ids), 0))
   }
   table <- covariate_table(covariates, tissue, call)
-  columns <- lapply(names(table), function(name) covariate_columns(table[[name]], name, call))
+  columns <- lapply(names(table), function(name) {
+    columns <- covariate_columns(table[[name]], name, call)
+    # Text with one value has no indicator, and is as constant as any other column.
+    if (ncol(columns) == 0) columns <- matrix(0, nrow(columns))
+    `colnames<-`(columns, rep(name, ncol(columns)))
+  })
   design <- do.call(cbind, c(list(matrix(0, nrow(table), 0)), columns))
   if (ncol(design) > max_covariate_columns) {
     abort_smide("{.arg covariates} make {ncol(design)} columns; the limit is {max_covariate_columns}.", "covariates",

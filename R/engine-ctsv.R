@@ -13,6 +13,16 @@ engine_ctsv <- function(problem, counts, genes, threads = 1L, verbose = FALSE, d
   call_engine(rust_ctsv, arguments, threads, progress, call = call)
 }
 
+# The same for a problem whose strata have `shapes`. For each tested type a gene has `p_x`, `p_y`, `p_value`, its
+# p-value before any type had a surface (`p_alone`), the `strongest` pattern, the strongest `pattern` of at most two
+# columns with its two `slopes`, `is_minor` and `has_surface`.
+# `surfaces` holds the coefficients of those that exist.
+engine_attribution <- function(problem, counts, genes, threads = 1L, verbose = FALSE, call = caller_env()) {
+  arguments <- list(counts = sparse_slots(counts), genes = as.integer(genes), strata = problem$strata)
+  progress <- engine_progress(verbose, "Testing genes", length(genes) * length(problem$strata))
+  call_engine(rust_ctsv_attribution, arguments, threads, progress, call = call)
+}
+
 # The Cauchy combination of each column of `p_values`, without those that are missing.
 combine_dependent <- function(p_values) {
   call_engine(rust_cauchy_combination, list(p_values = as.double(p_values), n_rows = nrow(p_values)))$p_values

@@ -40,6 +40,8 @@ rust_distance_to <- function(arguments) .Call(wrap__rust_distance_to, arguments)
 
 rust_ctsv <- function(arguments) .Call(wrap__rust_ctsv, arguments)
 
+rust_ctsv_attribution <- function(arguments) .Call(wrap__rust_ctsv_attribution, arguments)
+
 rust_cauchy_combination <- function(arguments) .Call(wrap__rust_cauchy_combination, arguments)
 
 

@@ -12,7 +12,7 @@ ctsv_report <- function(result, alpha, targets, call) {
   list(
     title = "Spatially variable genes within cell types",
     sections = list(
-      Summary = ctsv_summary(table, analysis, is_significant, alpha),
+      Summary = ctsv_summary(result, analysis, is_significant, alpha),
       Results = results$html,
       Figures = if (length(types) == 0) {
         tags$p("No gene could be tested.")
@@ -26,39 +26,26 @@ ctsv_report <- function(result, alpha, targets, call) {
   )
 }
 
-ctsv_summary <- function(table, analysis, is_significant, alpha) {
-  is_tested <- !is.na(table$p_value)
-  n_genes <- function(rows) data.table::uniqueN(table$target[which(rows)])
+ctsv_summary <- function(result, analysis, is_significant, alpha) {
+  summary <- summary(result, alpha)
+  table <- as.data.frame(result)
   types <- analysis$types[analysis$types$cell_type %in% table$cell_type, ]
   untested <- types[types$status != "ok", ]
   tested <- types$cell_type[types$status == "ok"]
-  is_used <- analysis$spots$status == "ok"
-  is_partial <- nrow(table) < length(analysis$targets) * nrow(analysis$types)
   list(
     tags$p(class = "headline", sprintf(
       "Spatially variable at a q-value below %g in at least one cell type: %s of the %s tested.",
-      alpha, with_commas(n_genes(is_significant)), count_of(n_genes(is_tested), "gene")
+      alpha, with_commas(summary$n_significant), count_of(summary$n_tested, "gene")
     )),
-    html_cautions(c(
-      if (is_partial) "This report covers only some rows of the result. The q-values are those of the whole.",
-      if (!analysis$adjust_mixing && !analysis$single_cells) {
-        "Without the mixing adjustment, a marker gene is called variable wherever the proportions vary in space."
-      }
-    )),
+    html_cautions(ctsv_cautions(analysis, nrow(table))),
     html_facts(c(
-      Data = paste0(
-        count_of(length(analysis$targets), "gene"), " and ",
-        count_of(sum(is_used), if (analysis$single_cells) "cell" else "spot"), " in ",
-        count_of(nlevels(analysis$spots$sample), "sample"),
-        if (!all(is_used)) sprintf("; %s more left out", with_commas(sum(!is_used)))
-      ),
-      Patterns = c(axes = "Linear, focal and periodic, along each axis", isotropic = "Isotropic")[[analysis$patterns]],
-      `Mixing adjustment` = if (!analysis$single_cells) ifelse(analysis$adjust_mixing, "Yes", "No"),
-      Covariates = if (analysis$n_covariates > 0) count_of(analysis$n_covariates, "column"),
+      summary$facts,
       `Not tested` = if (nrow(untested) > 0) {
         paste0(untested$cell_type, ": ", status_meanings()[untested$status], collapse = "\n")
-      }
+      },
+      Notes = if (length(analysis[["notes"]]) > 0) paste(cli::ansi_strip(analysis$notes), collapse = "\n")
     )),
+    if (nrow(summary$study) > 1) html_table(summary$study),
     type_cards(table, is_significant, stats::setNames(type_abundance(analysis, tested), tested))
   )
 }
@@ -83,24 +70,9 @@ pattern_figure <- function(target, result, alpha) {
   if (all(is.na(rows$p_value))) {
     return(tags$p(sprintf("%s has no fitted pattern: its status is %s.", target, toString(unique(rows$status)))))
   }
-  analysis <- attr(result, "analysis")
-  gene <- match(target, analysis$targets)
-  types <- rows$cell_type[utils::head(order(rows$p_value, na.last = NA), 6)]
-  is_drawable <- function(stratum) {
-    stratum$fit$status[gene] == "ok" && any(analysis$types$cell_type[stratum$types] %in% types)
-  }
-  fitted_samples <- unique(vapply(Filter(is_drawable, analysis$strata), `[[`, "", "sample"))
-  samples <- utils::head(fitted_samples, max_default_samples)
-  caption <- paste0(
-    "The fitted patterns of ", target,
-    if (length(types) < sum(!is.na(rows$p_value))) ", in the six types with the smallest p-values",
-    if (length(samples) < length(fitted_samples)) sprintf(", in the first %d samples", length(samples)), "."
-  )
-  n_across <- if (length(samples) > 1) length(types) else ceiling(sqrt(length(types)))
-  n_down <- if (length(samples) > 1) length(samples) else ceiling(length(types) / n_across)
-  side <- min(3, 7.5 / n_across)
-  html_figure(plot_ctsv_pattern(result, target, types, samples, alpha), caption,
-    width = 1.5 + side * n_across, height = 0.8 + (side + 0.3) * n_down
+  plot <- plot_ctsv_pattern(result, target, threshold = alpha)
+  html_figure(plot, sprintf("%s, and its fitted pattern within a cell type.", ctsv_labels(rows, target)),
+    width = 8, height = 1.5 + 2.5 * nlevels(plot$data$panel)
   )
 }
 
@@ -117,16 +89,33 @@ ctsv_methods <- function(analysis, alpha) {
     if (analysis$adjust_mixing && !analysis$single_cells) {
       "A covariate for each gene allowed for the fact that the counts of a spot's cell types add up"
     },
-    paste0(
-      if (analysis$patterns == "axes") {
-        "A linear, two focal and two periodic patterns along each axis got t tests"
-      } else {
-        "A plane and smooth surfaces at up to three scales got F tests"
-      },
-      ", with Cox-Reid estimates of dispersion and dropout, and their p-values were joined by the Cauchy rule"
-    ),
+    if (isTRUE(analysis[["attributed"]])) attribution_methods(analysis) else paper_methods(analysis),
     if (nlevels(analysis$spots$sample) > 1) "Samples were fitted one by one and joined by Fisher's rule",
     cited("Q-values were computed over all genes and types", "storey"),
     paste("Those below", alpha, "were called significant")
+  )
+}
+
+paper_methods <- function(analysis) {
+  paste0(
+    if (analysis$patterns == "axes") {
+      "A linear, two focal and two periodic patterns along each axis got t tests"
+    } else {
+      "A plane and smooth surfaces at up to three scales got F tests"
+    },
+    ", with Cox-Reid estimates of dispersion and dropout, and their p-values were joined by the Cauchy rule"
+  )
+}
+
+attribution_methods <- function(analysis) {
+  paste0(
+    "Each type got score tests for spatial patterns (", ctsv_facts(analysis)[["Patterns"]], "), joined by the Cauchy rule",
+    if (!analysis$single_cells) {
+      paste0(
+        ". The type that best explained a pattern was given a smooth surface, and the others were tested given it, ",
+        "allowing for errors in the proportions. Types with under a tenth of the top type's expression of a gene",
+        if (!is.null(analysis[["n_in_reference"]])) ", in the spots or in a single-cell reference,", " were not tested"
+      )
+    }
   )
 }

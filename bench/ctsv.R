@@ -31,7 +31,8 @@ peer <- function() {
   theirs <- pscl_milliseconds_per_gene(data, round(seq(1, nrow(data$counts), length.out = 40)))
   times <- c(
     `Five pscl::zeroinfl() fits` = theirs, `ctsv()` = milliseconds_per_gene(data),
-    `ctsv(), isotropic` = milliseconds_per_gene(data, patterns = "isotropic")
+    `ctsv(), isotropic` = milliseconds_per_gene(data, patterns = "isotropic"),
+    `The paper's model` = milliseconds_per_gene(data, adjust_mixing = FALSE)
   )
   print_table(
     data.frame(Method = names(times), `ms per gene` = times, `Times faster` = theirs / times, check.names = FALSE),

@@ -11,23 +11,36 @@ ctsv(
   covariates = NULL,
   size_factors = NULL,
   targets = NULL,
-  patterns = c("axes", "isotropic"),
+  patterns = c("all", "axes", "isotropic"),
   adjust_mixing = TRUE,
   sample = NULL,
   assay = NULL,
   threads = NULL,
   BPPARAM = NULL,
   verbose = interactive(),
-  checkpoint = NULL
+  checkpoint = NULL,
+  reference = NULL,
+  subject = NULL,
+  library_size = NULL
 )
 }
 \arguments{
 \item{x}{A SpatialExperiment, SingleCellExperiment or Seurat object, or a matrix of raw counts, genes by spots.}
 
-\item{proportions}{A matrix or data frame of spots by cell types (at most 200), or its transpose. Spots are
-matched by name, or without names by position. Each spot's values are scaled to sum to 1, so percentages and
-cell counts will do; spots that are absent or all zero are left out. For single cells, a vector of labels or
-the name of a column with them: each type is then fitted on its own cells.}
+\item{proportions}{Each type's share of each spot, for at most 200 types:
+\itemize{
+\item a matrix or data frame of spots by types, or its transpose, such as the table of cell2location or of Seurat's
+\code{TransferData()}. Columns that are no type, such as \code{n_cells} or \code{res_ss}, are left out;
+\item the result of RCTD (its weights of all types), CARD or SPOTlight, or Seurat's \code{predictions} assay;
+\item the name of an assay, reduced dimension or matrix column of \code{x}, the names of its columns, or what those start
+with;
+\item for single cells, a vector of labels or the name of a column with them. Each type is then fitted on its own
+cells.
+}
+
+Spots are matched by name, or without names by position. If barcodes repeat between sections, add a column of
+sections, or give a list named by section. Each spot's values are scaled to sum to 1, so percentages and cell
+counts will do; spots that are absent or all zero are left out.}
 
 \item{coords}{The names of two columns, or a matrix or data frame with two columns of coordinates. The default is
 the object's own. A data frame may have more columns, for other arguments to name, if its coordinates are
@@ -36,20 +49,17 @@ called \code{x} and \code{y}.}
 \item{covariates}{Further predictors: column names, a formula such as \code{~ batch + log(area)}, or a vector, matrix
 or data frame. They may make up to 100 columns.}
 
-\item{size_factors}{A column name or a vector. The default is each spot's total over all genes of \code{x}, without
-control probes.}
+\item{targets}{The genes to test, by row name or symbol. The default is all rows that are genes.}
 
-\item{targets}{The genes to test. The default is all but the control probes.}
+\item{patterns}{\code{"axes"} tests only a trend, two central bands and two waves along each axis, as the paper does.
+\code{"isotropic"} tests only a plane, hot spots and smooth surfaces, and its p-values do not depend on how the slide
+was turned. \code{"all"} tests both.}
 
-\item{patterns}{\code{"axes"} tests a trend, two central bands and two waves along each axis, as the paper does.
-\code{"isotropic"} tests a plane and smooth surfaces at up to three scales, as many as the spots can support. It finds
-hot spots anywhere, and its p-values do not depend on how the slide was turned.}
+\item{adjust_mixing}{\code{FALSE} fits the paper's model, with Wald tests of all types at once. That calls a marker gene
+variable wherever the proportions vary in space, and often names the wrong type.}
 
-\item{adjust_mixing}{Whether to allow for the fact that the counts of a spot's types add up. Without this, as in
-the paper, a marker gene is called variable wherever the proportions vary in space.}
-
-\item{sample}{A column name or a vector. The default is the object's own samples, or else a usual slide column
-such as \code{slide} or \code{sample_id}. \code{FALSE} treats all spots as one sample.}
+\item{sample}{A column name or a vector. The default is the object's own samples, or else the sections that a
+usual column or the positions show. \code{FALSE} treats all spots as one sample.}
 
 \item{assay}{The assay with the raw counts, if it is not the usual one.}
 
@@ -60,27 +70,39 @@ such as \code{slide} or \code{sample_id}. \code{FALSE} treats all spots as one s
 \item{verbose}{Whether to show a progress bar.}
 
 \item{checkpoint}{A folder in which finished blocks are saved, and from which the same call resumes.}
+
+\item{reference}{Optionally each type's mean expression in single cells: a matrix or data frame of genes by types,
+or the RCTD object. Its order, orientation, scale and letter case do not matter.}
+
+\item{subject}{The column of patients or animals; by default a usual one, and \code{FALSE} for none. Where a section
+holds several, as in a tissue array, each is fitted as a sample.}
+
+\item{library_size, size_factors}{A column name or a vector, which is used as it is; give only one of the two. The
+default is each spot's total over the genes of \code{x}, without control probes and antibodies, and without the
+few bright genes whose own pattern would show in all the others.}
 }
 \value{
 A data frame of class \code{smide_ctsv}, with a row for each gene and cell type:\tabular{ll}{
    Column \tab Meaning \cr
-   \code{target}, \code{cell_type} \tab The gene and the type \cr
+   \code{target}, \code{cell_type} \tab The gene and the type; \code{symbol} too, if \code{x} has symbols beside its row names \cr
    \code{p_x}, \code{p_y} \tab P-values for a pattern along each axis; \code{NA} with isotropic patterns \cr
    \code{q_x}, \code{q_y} \tab Storey's q-values, over both of those columns together \cr
    \code{p_value}, \code{q_value} \tab The p-value for any pattern, and its q-value \cr
    \code{status} \tab \code{"ok"}, or why there is no test \cr
    \code{pattern} \tab The pattern with the smallest p-value, in the sample with the smallest \cr
    \code{effect_x}, \code{effect_y} \tab That pattern's slopes, in natural log expression \cr
-   \code{q_gene} \tab The q-value for a pattern in any type \cr
+   \code{q_gene} \tab The q-value for a pattern in any type, even if it is not clear in which \cr
 }
 
 
 A linear effect is the change per standard deviation of the coordinate, a focal one is the center against the
-edge, and a periodic one is the wave's amplitude. For isotropic patterns, the effects are the linear trend of the
+edge, and a periodic one is the wave's amplitude. For other patterns, the effects are the linear trend of the
 fitted surface.\tabular{ll}{
    Status \tab Meaning \cr
    \code{"no_counts"} \tab The gene is zero everywhere \cr
    \code{"too_few_counts"} \tab It has counts in fewer than 5 spots, or too few for the model's coefficients \cr
+   \code{"minor_source"} \tab The type has under a tenth of the top type's expression of the gene \cr
+   \code{"not_measured"} \tab The panel of the type's sections lacks the gene \cr
    \code{"absent_type"} \tab No spot holds any of the type \cr
    \code{"rare_type"} \tab Fewer than 10 spots hold at least 5\% of it \cr
    \code{"too_few_spots"} \tab Its samples have too few spots for their number of types \cr
@@ -88,25 +110,28 @@ fitted surface.\tabular{ll}{
 }
 
 
-The attribute \code{analysis} holds the settings, each spot's position and status (\code{spots}), and the fitted patterns.
-Subsetting keeps it; \code{as.data.frame()} drops it.
+The attribute \code{analysis} holds the settings, each spot's position and status (\code{spots}), the fitted patterns and
+the counts. Subsetting keeps it; \code{as.data.frame()} drops it.
 }
 \description{
 Tests each gene and cell type for a spatial pattern, in spots that mix several types (Visium and the like) or in
-single cells. The method is that of Yu and Luo (2022), with corrections for marker genes and for small samples.
+single cells, and calls a gene only in the types in which it varies. It builds on the model of Yu and Luo (2022),
+which \code{\link[=CTSV]{CTSV()}} fits as they wrote it.
 }
 \details{
-Each gene gets a zero-inflated negative binomial regression in which every type has its own level and its own
-slopes on a spatial pattern, weighted by the type's share of the spot. The slopes get Wald tests, and the
-patterns' p-values are joined by the Cauchy rule. Dispersion and dropout are Cox-Reid estimates, and the tests use
-the t or F distribution, which keeps them from rejecting too often when there are few spots per type.
+Each gene gets a zero-inflated negative binomial regression in which every type has its own level. Each type is
+then tested for a gradient in any direction, hot spots, smooth surfaces and the paper's bands and waves, and the
+p-values are joined by the Cauchy rule.
+
+A pattern in one type also shows in the types that share its spots. So the type that explains it best gets a
+smooth surface, and the others are tested given that surface, with an allowance for errors in the proportions. Up to
+four types get one. Where two types explain a pattern about equally well, neither gets a very small p-value.
+
+A type with under a tenth of the top type's expression of a gene is not tested for it: what varies there is more
+likely an error in the proportions. This is judged from the spots, and also from \code{reference} if there is one.
 
 Samples are fitted one by one, each with its own patterns, and their p-values are joined by Fisher's rule. A
-small p-value then means that the gene varies in at least one sample.
-
-The model takes the proportions as known. Where they are wrong in a way that varies in space, a gene's pattern
-may be put down to the wrong type. A strong pattern in one type can also show up weakly in types that share its
-spots, and with thousands of spots that is enough to be called: trust the type with the smallest p-value most.
+small p-value then means that the gene varies in at least one sample, and is no claim about patients.
 }
 \section{Large data}{
 
@@ -134,12 +159,14 @@ numerics are kept too, and all genes are fitted again.
 \examples{
 spots <- simulate_spots(n_genes = 100)
 result <- ctsv(spots$counts, spots$proportions, coords = spots$cells)
+summary(result)
 head(result[order(result$p_value), ])
 }
 \references{
 Yu J, Luo X (2022). Identification of cell-type-specific spatially variable genes accounting for
-excess zeros. \emph{Bioinformatics}.
+excess zeros. \emph{Bioinformatics} 38:4135-4144. \doi{10.1093/bioinformatics/btac457}
 }
 \seealso{
-\code{\link[=plot_ctsv_heatmap]{plot_ctsv_heatmap()}} and \code{\link[=plot_ctsv_pattern]{plot_ctsv_pattern()}} for plots, \code{\link[=CTSV]{CTSV()}} for the original interface.
+\code{\link[=summary.smide_ctsv]{summary.smide_ctsv()}} for what was resolved, \code{\link[=plot_ctsv_heatmap]{plot_ctsv_heatmap()}} and \code{\link[=plot_ctsv_pattern]{plot_ctsv_pattern()}} for plots,
+and \code{\link[=spatial_de]{spatial_de()}} for changes between regions, conditions or neighbors.
 }

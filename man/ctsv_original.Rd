@@ -18,8 +18,8 @@ svGene(Q_val, thre.alpha = 0.05)
 
 \item{BPPARAM}{A BiocParallel parameter object, whose workers share the blocks of genes.}
 
-\item{adjust_mixing}{Whether to allow for the fact that the counts of a spot's types add up. Without this, as in
-the paper, a marker gene is called variable wherever the proportions vary in space.}
+\item{adjust_mixing}{Whether to add a covariate for the fact that the counts of a spot's types add up. Without it,
+as in the paper, a marker gene is called variable wherever the proportions vary in space.}
 
 \item{Q_val}{The matrix \code{qval} that \code{CTSV()} returned.}
 
@@ -34,7 +34,8 @@ for each type the genes that are marked along either coordinate.
 }
 \description{
 \code{CTSV()} and \code{svGene()} take the arguments and return the values that scripts written for the CTSV package expect.
-They run the same fits as \code{\link[=ctsv]{ctsv()}}, which is the better choice for new work.
+They fit the paper's model, which often puts a strong pattern down to several types that share its spots.
+\code{\link[=ctsv]{ctsv()}} does not, and is the better choice for new work.
 }
 \details{
 As in that package, all spots count as one sample. Unlike there, marker genes and small samples are corrected

@@ -27,22 +27,23 @@ plot_ctsv_pattern(
 
 \item{threshold}{Tests with a smaller q-value are marked in the heat map. The other types' patterns are faded.}
 
-\item{target}{One gene.}
+\item{target}{One gene, by name or symbol.}
 
-\item{cell_types, samples}{The types and samples to show. The default is all in which the gene was tested.}
+\item{cell_types, samples}{The types and samples to show, a row for each pair. The default is the types in which the
+gene is called, or else the nearest to it, in the samples with the smallest p-values, up to six rows.}
 
 \item{y}{\code{NULL}, or one gene.}
 
 \item{...}{Passed to the function that draws the plot.}
 }
 \value{
-A ggplot.
+A ggplot; the maps are joined by patchwork.
 }
 \description{
-\code{plot_ctsv_heatmap()} shows the q-values of genes by cell types. \code{plot_ctsv_pattern()} draws one gene's fitted
-pattern in each type on the tissue: the pattern with the smallest p-value, as the fold change against the type's
-average, in the spots that hold at least 5\% of the type. \code{plot()} gives the heat map, or the patterns if a gene is
-named.
+\code{plot_ctsv_heatmap()} shows the q-values of genes by cell types. \code{plot_ctsv_pattern()} draws three maps of one gene:
+its counts at the median library size, the type's share of each spot, and the type's fitted pattern, as the fold
+change against its average in the spots that hold at least 5\% of it. \code{plot()} gives the heat map, or the maps if a
+gene is named.
 }
 \examples{
 spots <- simulate_spots(n_genes = 60)

@@ -1,5 +1,5 @@
 # Power and false positives of ctsv(), on the CTSV paper's data and on simulations. About seven minutes of CPU.
-# Rscript validation/ctsv.R [oracle] [paper] [study] [nulls] [isotropic] [pdac] [liver]
+# Rscript validation/ctsv.R [oracle] [paper] [study] [nulls] [isotropic] [pdac] [liver] [types] [peers] [sizes]
 
 source("bench/common.R")
 library(smiDE)
@@ -71,8 +71,10 @@ oracle <- function() {
 
 paper <- function() {
   data <- read_shared("ctsv_linear")
+  result <- test_spots(data)
   print_table(title = "The paper's linear simulation, q < 0.01", rbind(
-    score_calls("ctsv()", paper_calls(test_spots(data), 0.01), data$truth),
+    score_calls("ctsv()", paper_calls(result, 0.01), data$truth),
+    score_calls("ctsv(), by q_value", by_gene((result$q_value < 0.01) %in% TRUE, result), data$truth),
     score_calls("Published p-values", published_calls(data, 0.01), data$truth)
   ))
 }
@@ -157,7 +159,7 @@ nulls <- function() {
   permuted <- replicate(3, simplify = FALSE, {
     data.frame(cell_ID = pdac$cells$cell_ID, pdac$cells[sample(nrow(pdac$cells)), c("x", "y")], row.names = NULL)
   })
-  for (patterns in c("axes", "isotropic")) {
+  for (patterns in c("all", "isotropic")) {
     print_table(title = paste("False positives,", patterns), rbind(
       false_positives("pdac, permuted coordinates", lapply(permuted, function(coords) {
         test_spots(pdac, coords = coords, patterns = patterns)
@@ -191,9 +193,9 @@ isotropic <- function() {
     spots <- simulate_spots(1000, variable = 0.3, pattern = pattern, effect = effect)
     found <- function(patterns) {
       result <- test_spots(spots, patterns = patterns)
-      mean(by_gene(result$q_value < 0.05, result)[spots$truth])
+      mean(by_gene((result$q_value < 0.05) %in% TRUE, result)[spots$truth])
     }
-    data.frame(Pattern = pattern, Effect = effect, Axes = found("axes"), Isotropic = found("isotropic"))
+    data.frame(Pattern = pattern, Effect = effect, All = found("all"), Axes = found("axes"), Isotropic = found("isotropic"))
   }
   print_table(
     rbind(power("hot_spot", 2.5), power("hot_spot", 3.5), power("linear", 0.3), power("periodic", 1)),
@@ -211,7 +213,7 @@ pdac <- function() {
   }
   results <- list(
     `The paper's model` = run(FALSE, FALSE), `With the small-sample correction` = run(FALSE, TRUE),
-    `With both corrections (default)` = run(TRUE, TRUE)
+    `With both corrections, as in CTSV()` = run(TRUE, TRUE), `ctsv()` = test_spots(data)
   )
   called <- lapply(results, function(result) rowSums(paper_calls(result, 0.05)) > 0)
   agreement <- vapply(results, function(result) {
@@ -234,7 +236,7 @@ pdac <- function() {
   print_table(title = "The published genes", data.frame(
     Fate = names(groups), Genes = lengths(groups),
     `Median spots with counts` = vapply(groups, function(rows) stats::median(n_positive[rows]), 0),
-    `Median smallest p, default` = vapply(groups, function(rows) stats::median(smallest_p[rows]), 0),
+    `Median smallest p in CTSV()` = vapply(groups, function(rows) stats::median(smallest_p[rows]), 0),
     Names = vapply(groups, function(rows) toString(genes[rows]), ""), check.names = FALSE
   ))
 }
@@ -248,8 +250,109 @@ liver <- function() {
     nrow(data$counts), seconds, length(unique(result$target[which(result$q_gene < 0.05)]))
   )
   print_table(as.data.frame(table(Status = result$status), responseName = "Rows"), title)
+
+  reference <- read_shared("liver_reference")
+  hits <- as.data.frame(result)[which(result$q_value < 0.05), ]
+  at <- cbind(match(hits$target, rownames(reference)), match(hits$cell_type, colnames(reference)))
+  igkc <- result[result$target == "IGKC" & result$q_value %in% hits$q_value, ]
+  print_table(title = "Calls without a reference", data.frame(
+    Calls = nrow(hits), `Under a tenth of the top type` = sum((reference / apply(reference, 1, max))[at] < 0.1, na.rm = TRUE),
+    `IGKC is called in` = toString(igkc$cell_type), check.names = FALSE
+  ))
+}
+
+# Counts that add up over the types, with size 5 and a mean of 1 to 5. The second type's rate is 1.5 times the highest
+# of the others, and only it varies: `change(coords)` draws its log pattern.
+added_genes <- function(layout, n_genes, change) {
+  shares <- layout$proportions
+  counts <- t(replicate(n_genes, {
+    rates <- stats::rlnorm(ncol(shares), 0, 0.5)
+    means <- drop(shares[, -2] %*% rates[-2]) + shares[, 2] * 1.5 * max(rates[-2]) * exp(change(layout$coords))
+    means <- layout$sizes * means
+    stats::rnbinom(nrow(shares), 5, mu = stats::runif(1, 1, 5) * means / mean(means))
+  }))
+  `dimnames<-`(counts, list(paste0("gene_", seq_len(n_genes)), rownames(shares)))
+}
+
+test_added <- function(layout, n_genes, change, proportions = layout$proportions) {
+  data <- list(counts = added_genes(layout, n_genes, change))
+  test_spots(data, proportions, layout$coords, library_size = layout$sizes)
+}
+
+grid_layout <- function(n_spots) {
+  spots <- simulate_spots(1, n_spots)
+  list(coords = cbind(spots$cells$x, spots$cells$y), proportions = spots$proportions, sizes = rep(1, n_spots))
+}
+
+# With its ductal types merged.
+pdac_layout <- function() {
+  data <- read_shared("pdac")
+  shares <- cbind(ductal = rowSums(data$proportions[, 1:4]), data$proportions[, 5:6])
+  list(coords = cbind(data$cells$x, data$cells$y), proportions = shares, sizes = unname(Matrix::colSums(data$counts)))
+}
+
+any_direction <- function(coords) {
+  angle <- stats::runif(1, 0, 2 * pi)
+  drop(scale(coords %*% c(cos(angle), sin(angle))))
+}
+
+# A Gaussian process with an SD of 1.2, as a sum of random waves.
+smooth_pattern <- function(coords) {
+  phases <- scale(coords) %*% matrix(stats::rnorm(60, sd = 1.5), 2) + rep(stats::runif(30, 0, 2 * pi), each = nrow(coords))
+  1.2 * drop(scale(rowSums(cos(phases))))
+}
+
+types <- function() {
+  set.seed(1)
+  changes <- list(`Tenfold step` = function(coords) log(10) * (any_direction(coords) > 0), Smooth = smooth_pattern)
+  layouts <- list(`400` = grid_layout(400), `5,000` = grid_layout(5000), pdac = pdac_layout())
+  cases <- expand.grid(Proportions = c("Exact", "Noisy"), Pattern = names(changes), Spots = names(layouts))[3:1]
+  scores <- lapply(seq_len(nrow(cases)), function(case) {
+    layout <- layouts[[cases$Spots[case]]]
+    given <- if (cases$Proportions[case] == "Noisy") estimate_proportions(layout$proportions, 30) else layout$proportions
+    result <- test_added(layout, 100, changes[[cases$Pattern[case]]], given)
+    called <- by_gene((result$q_value < 0.05) %in% TRUE, result)
+    data.frame(
+      Found = mean(called[, 2]), `Calls in another type` = sum(called[, -2]) / sum(called),
+      `Other types with p < 0.05` = mean(by_gene(result$p_value, result)[, -2] < 0.05, na.rm = TRUE), check.names = FALSE
+    )
+  })
+  print_table(cbind(cases, do.call(rbind, scores)), "A strong pattern in one type, q < 0.05")
+}
+
+peers <- function() {
+  set.seed(1)
+  layout <- pdac_layout()
+  cancer_p <- function(n_genes, change) {
+    result <- test_added(layout, n_genes, change)
+    data.table::fcoalesce(by_gene(result$p_value, result)[, 2], 1)
+  }
+  # Cancer-rich: more cancer than the median spot has.
+  hot_spot <- function(coords) {
+    center <- sample(which(layout$proportions[, 2] > stats::median(layout$proportions[, 2])), 1)
+    1.5 * exp(-colSums((t(coords) - coords[center, ])^2) / (2 * 2.5^2))
+  }
+  threshold <- stats::quantile(cancer_p(3000, function(coords) 0), 0.05, names = FALSE)
+  print_table(title = "Power in pdac's cancer cells at a measured 5% of false positives", data.frame(
+    Threshold = threshold, Gradient = mean(cancer_p(1000, function(coords) 0.4 * any_direction(coords)) < threshold),
+    `Hot spot` = mean(cancer_p(1000, hot_spot) < threshold), check.names = FALSE
+  ))
+}
+
+sizes <- function() {
+  set.seed(1)
+  spots <- simulate_spots(500, n_spots = 1000, variable = 0, dropout = 0)
+  share <- ifelse(spots$cells$x > stats::median(spots$cells$x), 0.2, 0.02)
+  bright <- stats::rnbinom(1000, 20, mu = Matrix::colSums(spots$counts) * share / (1 - share))
+  others <- rownames(spots$counts)
+  spots$counts <- rbind(spots$counts, bright = bright)
+  print_table(title = "One gene goes from 2% to 20% of the total", rbind(
+    false_positives("Default sizes", list(test_spots(spots, targets = others))),
+    false_positives("Totals", list(test_spots(spots, targets = others, library_size = Matrix::colSums(spots$counts))))
+  ))
 }
 
 run_jobs(list(
-  oracle = oracle, paper = paper, study = study, nulls = nulls, isotropic = isotropic, pdac = pdac, liver = liver
+  oracle = oracle, paper = paper, study = study, nulls = nulls, isotropic = isotropic, pdac = pdac, liver = liver,
+  types = types, peers = peers, sizes = sizes
 ))

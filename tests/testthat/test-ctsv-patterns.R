@@ -5,7 +5,10 @@ turn <- function(cells, degrees, mirrored = FALSE) {
 }
 
 expect_isotropic <- function(spots, ...) {
-  log_p <- function(coords) log(ctsv_of(spots, coords = coords, patterns = "isotropic", ...)$p_value)
+  log_p <- function(coords) {
+    result <- ctsv_of(spots, coords = coords, patterns = "isotropic", ...)
+    log(result$p_value[result$status != "minor_source"])
+  }
   upright <- log_p(spots$cells)
   expect_lt(max(abs(log_p(turn(spots$cells, 37)) - upright)), 1e-3)
   expect_lt(max(abs(log_p(turn(spots$cells, 200, mirrored = TRUE)) - upright)), 1e-3)
@@ -27,7 +30,7 @@ test_that("isotropic patterns find an off-center hot spot more often", {
 
 test_that("spots on a line are tested along it", {
   line <- simulate_spots(20, coords = cbind(1:200, 7), n_types = 2)
-  along <- ctsv_of(line)
+  along <- ctsv_of(line, patterns = "axes")
   expect_true(all(is.na(along$p_y)))
   expect_equal(along$p_value, along$p_x)
   expect_lt(max(genes_by_types(ctsv_of(line, patterns = "isotropic"), "p_value")[line$truth]), 1e-4)

@@ -35,7 +35,7 @@ test_that("a SpatialExperiment and a Seurat object give what the matrix gives", 
 })
 
 test_that("markers are called variable only without the mixing adjustment", {
-  rate <- function(markers, ...) mean(ctsv_of(markers, size_factors = rep(1, 600), ...)$p_value < 0.05)
+  rate <- function(markers, ...) mean(ctsv_of(markers, size_factors = rep(1, 600), ...)$p_value < 0.05, na.rm = TRUE)
   markers <- simulate_spots(300, variable = 0, markers = 1, mixing = "additive", baseline = 2, dispersion = 0.02)
   expect_lt(rate(markers), 0.075)
   expect_gt(rate(markers, adjust_mixing = FALSE), 0.15)
@@ -47,7 +47,8 @@ test_that("dropouts in bright markers do not pass for patterns", {
     variable = 0, markers = 1, mixing = "additive", dispersion = 0.01, dropout = 0.6, coords = pdac$cells,
     proportions = pdac$proportions
   )
-  expect_lt(mean(ctsv_of(markers, coords = pdac$cells, size_factors = rep(1, 428))$p_value < 0.05), 0.07)
+  p_values <- ctsv_of(markers, coords = pdac$cells, size_factors = rep(1, 428))$p_value
+  expect_lt(mean(p_values < 0.05, na.rm = TRUE), 0.07)
 })
 
 test_that("many types on few spots keep the false-positive rate", {
@@ -86,7 +87,7 @@ test_that("samples get their own patterns, and their evidence adds up", {
     proportions = `rownames<-`(rbind(spots$proportions, second$proportions), ids)
   )
   fisher <- pchisq(-2 * log(result$p_value * ctsv_of(second)$p_value), 4, lower.tail = FALSE)
-  expect_equal(log(ctsv_of(both, sample = "mouse")$p_value), log(fisher), tolerance = 1e-4)
+  expect_equal(log(ctsv_of(both, sample = "mouse", subject = FALSE)$p_value), log(fisher), tolerance = 1e-4)
 })
 
 test_that("genes, spots and types that cannot be tested get a status and disturb nothing", {

@@ -24,3 +24,11 @@ test_that("what cannot be drawn gets an error that says why", {
   expect_error(plot_ctsv_pattern(as.data.frame(result), "gene_04"), "fitted patterns", class = "smide_error")
   expect_error(plot_ctsv_heatmap(result[0, ]), "no rows", class = "smide_error")
 })
+
+test_that("the counts and the called type's share are drawn beside its pattern", {
+  plot <- plot_ctsv_pattern(result, awkward_names[2])
+  expect_length(plot$patches$plots, 2)
+  expect_equal(unique(plot$data$cell_type), "type_2")
+  expect_equal(plot$data$share, unname(spots$proportions[, 2]))
+  expect_equal(plot$data$count * attr(result, "analysis")$size_factors, unname(spots$counts[2, ]))
+})

@@ -4,9 +4,12 @@
 //! These have bounds, so a gene without dropout or overdispersion gets there in one step. The
 //! Cox-Reid adjustment enters as a tilt, its slope in those coordinates, renewed near each mode.
 
+use faer::Mat;
+
 use super::likelihood::{Block, Derivatives, Likelihood, Parameters};
 use crate::error::Failure;
 use crate::linalg::dense::DenseCholesky;
+use crate::optimize::maximize_in_box;
 
 const MAX_ITERATIONS: usize = 200;
 const MAX_HALVINGS: usize = 30;
@@ -77,7 +80,7 @@ struct Step {
 impl Profile {
     fn step(&self, tilt: [f64; 2], room: [[f64; 2]; 2]) -> Step {
         let score = [self.score[0] + tilt[0], self.score[1] + tilt[1]];
-        let nuisance = maximize_in_box(score, self.information, room);
+        let nuisance = nuisance_step(score, self.information, room);
         let mut coefficients = self.step.clone();
         for (index, step) in coefficients.iter_mut().enumerate() {
             *step += self.drift[0][index] * nuisance[0] + self.drift[1][index] * nuisance[1];
@@ -86,13 +89,60 @@ impl Profile {
     }
 }
 
+/// The nuisance coordinates are `ln(dispersion + poisson_noise)`, the log of the squared coefficient
+/// of variation, and the hazard: there the likelihood is close to quadratic at any depth.
+#[derive(Clone, Copy)]
+pub struct Nuisance {
+    /// One over a typical count.
+    pub poisson_noise: f64,
+}
+
+impl Nuisance {
+    fn coordinates(&self, dispersion: f64, hazard: f64) -> [f64; 2] {
+        [(dispersion + self.poisson_noise).ln(), hazard]
+    }
+
+    /// How far each nuisance coordinate may fall and rise.
+    fn room(&self, at: &Parameters) -> [[f64; 2]; 2] {
+        let now = self.coordinates(at.dispersion, at.hazard);
+        let bounds =
+            [0, 1].map(|side| self.coordinates(DISPERSION_RANGE[side], HAZARD_RANGE[side]));
+        [0, 1].map(|axis| bounds.map(|bound| (bound[axis] - now[axis]).clamp(-MAX_STEP, MAX_STEP)))
+    }
+
+    /// Newton's step with the coefficients held, from derivatives in the dispersion and the hazard,
+    /// and the slope along it.
+    pub fn step(&self, at: &Parameters, score: [f64; 2], information: [f64; 3]) -> ([f64; 2], f64) {
+        let stretch = at.dispersion + self.poisson_noise;
+        let score = [stretch * score[0], score[1]];
+        let [first, between, second] = information;
+        let information = [stretch * stretch * first - score[0], stretch * between, second];
+        let step = nuisance_step(score, information, self.room(at));
+        (step, inner(&score, &step))
+    }
+
+    /// The point at `length` times a step in the coefficients and in the nuisance coordinates.
+    pub fn moved(
+        &self,
+        from: &Parameters,
+        step: &[f64],
+        nuisance: [f64; 2],
+        length: f64,
+    ) -> Parameters {
+        let stretch = from.dispersion + self.poisson_noise;
+        let dispersion = from.dispersion + stretch * (length * nuisance[0]).exp_m1();
+        Parameters {
+            coefficients: from.coefficients.iter().zip(step).map(|(b, d)| b + length * d).collect(),
+            dispersion: dispersion.max(DISPERSION_RANGE[0]),
+            hazard: (from.hazard + length * nuisance[1]).max(HAZARD_RANGE[0]),
+        }
+    }
+}
+
 pub struct Fitter<'a> {
     pub likelihood: Likelihood<'a>,
     pub options: FitOptions,
-    /// One over a typical count. The nuisance coordinates are `ln(dispersion + poisson_noise)`, the
-    /// log of the squared coefficient of variation, and the hazard: there the likelihood is close
-    /// to quadratic at any depth.
-    pub poisson_noise: f64,
+    pub nuisance: Nuisance,
     pub block: &'a mut Block,
 }
 
@@ -126,7 +176,7 @@ impl Fitter<'_> {
         let mut n_tilts = 0usize;
         for iterations in 1..=MAX_ITERATIONS {
             let profile = self.profile(&at, &here, &mut cholesky)?;
-            let room = if held { [[0.0; 2]; 2] } else { self.room(&at) };
+            let room = if held { [[0.0; 2]; 2] } else { self.nuisance.room(&at) };
             let mut step = profile.step(tilt, room);
             if self.options.cox_reid && profile.exact && step.gain < NEAR_MODE {
                 n_tilts += 1;
@@ -150,10 +200,6 @@ impl Fitter<'_> {
         Err(Failure::NotConverged)
     }
 
-    fn coordinates(&self, dispersion: f64, hazard: f64) -> [f64; 2] {
-        [(dispersion + self.poisson_noise).ln(), hazard]
-    }
-
     /// Leaves the factor of the coefficients' information in `cholesky`.
     fn profile(
         &mut self,
@@ -173,7 +219,7 @@ impl Fitter<'_> {
             return Err(Failure::Singular);
         }
 
-        let stretch = at.dispersion + self.poisson_noise;
+        let stretch = at.dispersion + self.nuisance.poisson_noise;
         let score: Vec<_> =
             here.score.iter().zip(&at.coefficients).map(|(s, b)| s - ridge * b).collect();
         let pull = [(0, -stretch), (1, -1.0)].map(|(axis, scale)| -> Vec<_> {
@@ -206,19 +252,11 @@ impl Fitter<'_> {
     /// The adjustment's total derivative: directly, and through the coefficients' mode.
     fn tilt(&mut self, at: &Parameters, profile: &Profile) -> Result<[f64; 2], Failure> {
         let slopes = self.likelihood.adjustment(at, self.options.ridge, self.block)?;
-        let stretch = [at.dispersion + self.poisson_noise, 1.0];
+        let stretch = [at.dispersion + self.nuisance.poisson_noise, 1.0];
         Ok([0, 1].map(|axis| {
             stretch[axis] * slopes.by_nuisance[axis]
                 + inner(&slopes.by_coefficients, &profile.drift[axis])
         }))
-    }
-
-    /// How far each nuisance coordinate may fall and rise.
-    fn room(&self, at: &Parameters) -> [[f64; 2]; 2] {
-        let now = self.coordinates(at.dispersion, at.hazard);
-        let bounds =
-            [0, 1].map(|side| self.coordinates(DISPERSION_RANGE[side], HAZARD_RANGE[side]));
-        [0, 1].map(|axis| bounds.map(|bound| (bound[axis] - now[axis]).clamp(-MAX_STEP, MAX_STEP)))
     }
 
     /// Halves the step until the tilted, penalized likelihood does not fall.
@@ -233,16 +271,9 @@ impl Fitter<'_> {
         let rounding =
             1e-13 * (log_likelihood.abs() + self.likelihood.response.gamma_terms.log_factorials());
         let floor = log_likelihood - penalty(&from.coefficients) - rounding;
-        let stretch = from.dispersion + self.poisson_noise;
         for halvings in 0..MAX_HALVINGS {
             let length = 0.5f64.powi(halvings as i32);
-            let moved = from.coefficients.iter().zip(&step.coefficients);
-            let dispersion = from.dispersion + stretch * (length * step.nuisance[0]).exp_m1();
-            let to = Parameters {
-                coefficients: moved.map(|(b, step)| b + length * step).collect(),
-                dispersion: dispersion.max(DISPERSION_RANGE[0]),
-                hazard: (from.hazard + length * step.nuisance[1]).max(HAZARD_RANGE[0]),
-            };
+            let to = self.nuisance.moved(from, &step.coefficients, step.nuisance, length);
             let needed = floor + penalty(&to.coefficients) - length * inner(&tilt, &step.nuisance);
             // A full step is nearly always taken, so it skips the cheaper trial.
             if halvings == 0 || self.likelihood.value(&to, self.block) >= needed {
@@ -263,7 +294,7 @@ impl Fitter<'_> {
         if self.options.cox_reid {
             return covariance;
         }
-        let free = self.room(at).map(|[down, up]| down < -1e-10 && up > 1e-10);
+        let free = self.nuisance.room(at).map(|[down, up]| down < -1e-10 && up > 1e-10);
         let [first, between, second] = profile.information;
         let slope = if free[0] { between / first } else { 0.0 };
         let [by_spread, by_hazard] = &profile.drift;
@@ -282,47 +313,8 @@ fn inner(left: &[f64], right: &[f64]) -> f64 {
     left.iter().zip(right).map(|(a, b)| a * b).sum()
 }
 
-/// The maximum of `score' d - d' information d / 2` over the uphill part of a box around zero.
-/// The quadratic need not be concave: the maximum is its vertex, or else lies on an edge.
-fn maximize_in_box(score: [f64; 2], information: [f64; 3], room: [[f64; 2]; 2]) -> [f64; 2] {
-    let [first, between, second] = information;
-    let determinant = first * second - between * between;
-    let vertex = [
-        (second * score[0] - between * score[1]) / determinant,
-        (first * score[1] - between * score[0]) / determinant,
-    ];
-    let inside = |axis: usize| (room[axis][0]..=room[axis][1]).contains(&vertex[axis]);
-    if first > 0.0 && determinant > 0.0 && inside(0) && inside(1) {
-        return vertex;
-    }
-    let rise = |d: &[f64; 2]| {
-        inner(&score, d)
-            - 0.5 * (first * d[0] * d[0] + second * d[1] * d[1])
-            - between * d[0] * d[1]
-    };
-    let mut best = [0.0; 2];
-    for (fixed, free, curvature) in [(0, 1, second), (1, 0, first)] {
-        for value in [room[fixed][0], 0.0, room[fixed][1]] {
-            let slope = score[free] - between * value;
-            let mut candidate = [value; 2];
-            candidate[free] = (slope / curvature.max(1e-12)).max(room[free][0]).min(room[free][1]);
-            if inner(&score, &candidate) > 0.0 && rise(&candidate) > rise(&best) {
-                best = candidate;
-            }
-        }
-    }
-    best
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_box_maximum_is_a_vertex_or_on_an_edge() {
-        let room = [[-1.0, 1.0], [0.0, 1.0]];
-        assert_eq!(maximize_in_box([1.0, 1.0], [2.0, 0.0, 4.0], room), [0.5, 0.25]);
-        assert_eq!(maximize_in_box([1.0, -1.0], [2.0, 1.0, 4.0], room), [0.5, 0.0]);
-        assert_eq!(maximize_in_box([-1.0, 1.0], [-2.0, 0.0, 4.0], room), [-1.0, 0.25]);
-    }
+/// The uphill step in the two nuisance coordinates, within their `room`.
+fn nuisance_step(score: [f64; 2], information: [f64; 3], room: [[f64; 2]; 2]) -> [f64; 2] {
+    let step = maximize_in_box(&score, Mat::from_fn(2, 2, |i, j| information[i + j]), &room);
+    [step[0], step[1]]
 }

@@ -35,9 +35,14 @@ impl<'a> Mixing<'a> {
         Ok(Self { proportions, size_factors, cholesky })
     }
 
-    /// Writes `ln(W m)`, less its projection on `W`, at unit scale. Returns false if nothing is
-    /// left, as when every spot is of one type.
-    pub fn covariate(&self, counts: &[f64], covariate: &mut [f64], scratch: &mut [f64]) -> bool {
+    /// Writes `ln(W m)`, less its projection on `W`, at unit scale. Returns the rates `m`, and false
+    /// if nothing is left, as when every spot is of one type.
+    pub fn covariate(
+        &self,
+        counts: &[f64],
+        covariate: &mut [f64],
+        scratch: &mut [f64],
+    ) -> (Vec<f64>, bool) {
         vectorized!({
             let rates = self.rates(counts, covariate, scratch);
             self.mix(&rates, covariate);
@@ -51,7 +56,7 @@ impl<'a> Mixing<'a> {
             }
             let spread = (dot(covariate, covariate) / covariate.len() as f64).sqrt();
             covariate.iter_mut().for_each(|value| *value /= spread.max(NEGLIGIBLE));
-            spread > NEGLIGIBLE
+            (rates, spread > NEGLIGIBLE)
         })
     }
 
@@ -127,6 +132,6 @@ mod tests {
     fn pure_spots_need_no_covariate() {
         let (first, second) = ([1.0, 1.0, 0.0], [0.0, 0.0, 1.0]);
         let mixing = Mixing::new(vec![&first, &second], &[1.0; 3]).unwrap();
-        assert!(!mixing.covariate(&[9.0, 0.0, 1.0], &mut [0.0; 3], &mut [0.0; 3]));
+        assert!(!mixing.covariate(&[9.0, 0.0, 1.0], &mut [0.0; 3], &mut [0.0; 3]).1);
     }
 }

@@ -2,14 +2,19 @@
 //!
 //! For each gene and spatial pattern `h`, a zero-inflated negative binomial regression with
 //! `ln mean = ln size_factor + sum_k proportion_k (level_k + h' slopes_k) + covariates`.
-//! Each type's slopes get Wald tests, which are then combined over the patterns.
+//! Each type's slopes get Wald tests, which are then combined over the patterns. That is the
+//! paper's model. [`attribution`] starts from the same fit without patterns, and is the default.
 
+pub mod attribution;
+pub mod basis;
 mod fit;
 mod likelihood;
 mod mixing;
+mod score;
 pub mod significance;
+mod surfaces;
 
-use self::fit::{Fit, FitOptions, Fitter};
+use self::fit::{Fit, FitOptions, Fitter, Nuisance};
 use self::likelihood::{Block, Column, Likelihood, Parameters, Response};
 use self::mixing::Mixing;
 use self::significance::{cauchy_combination, wald_p_value};
@@ -110,6 +115,16 @@ struct Model<'a> {
     mixing: Option<Mixing<'a>>,
 }
 
+/// A gene's fit without patterns.
+struct FlatFit {
+    estimates: Parameters,
+    nuisance: Nuisance,
+    /// Each type's rate if the types' counts add up, over the gene's mean rate.
+    rates: Vec<f64>,
+    /// Whether the last coefficient is that of the mixing covariate.
+    has_mixing: bool,
+}
+
 struct Workspace {
     response: Response,
     mixing: Vec<f64>,
@@ -153,27 +168,45 @@ impl<'a> Model<'a> {
         }
     }
 
-    fn test(&self, gene: GeneRow, work: &mut Workspace) -> Outcome<GeneTests> {
-        let n_positive = gene.values.iter().filter(|&&count| count > 0.0).count();
-        let (mut start, poisson_noise) = self.prepare(gene, n_positive, &mut work.response)?;
-        let mut shared: Vec<Column> = self.shared.clone();
+    /// Fills the workspace, and fits the model without patterns: `roughly`, as a start for others.
+    fn fit_flat(&self, gene: GeneRow, work: &mut Workspace, roughly: bool) -> Outcome<FlatFit> {
+        let (mut estimates, nuisance, mean_rate) = self.prepare(gene, &mut work.response)?;
         let write_mixing = |mixing: &Mixing| {
             mixing.covariate(&work.response.counts, &mut work.mixing, &mut work.scratch)
         };
-        if self.mixing.as_ref().is_some_and(write_mixing) {
-            shared.push(Column { values: &work.mixing, pattern: None });
-        }
+        let (rates, has_mixing) =
+            self.mixing.as_ref().map_or((vec![mean_rate], false), write_mixing);
+        let columns = &self.flat_columns(has_mixing, &work.mixing);
+        estimates.coefficients.resize(columns.len(), 0.0);
+        let mut fit = |options, start: &Parameters| {
+            let likelihood = Likelihood { response: &work.response, columns };
+            Fitter { likelihood, options, nuisance, block: &mut work.block }.fit(start, [0.0; 2])
+        };
+        let rough =
+            FitOptions { tolerance: 0.5, cox_reid: false, restarts: &[], ..self.fit_options };
+        estimates = match roughly {
+            true => fit(rough, &estimates).map_or(estimates, |flat| flat.estimates),
+            false => fit(self.fit_options, &estimates)?.estimates,
+        };
+        let rates = rates.iter().map(|rate| rate / mean_rate).collect();
+        Ok(FlatFit { estimates, nuisance, rates, has_mixing })
+    }
+
+    fn flat_columns<'c>(&'c self, has_mixing: bool, mixing: &'c [f64]) -> Vec<Column<'c>> {
+        let mixing = has_mixing.then_some(Column { values: mixing, pattern: None });
+        self.shared.iter().copied().chain(mixing).collect()
+    }
+
+    fn test(&self, gene: GeneRow, work: &mut Workspace) -> Outcome<GeneTests> {
+        let n_positive = gene.values.iter().filter(|&&count| count > 0.0).count();
+        let FlatFit { estimates: start, nuisance, has_mixing, .. } =
+            self.fit_flat(gene, work, true)?;
+        let shared = self.flat_columns(has_mixing, &work.mixing);
         let mut fit = |columns: &[Column], options, mut start: Parameters, tilt| {
             start.coefficients.resize(columns.len(), 0.0);
             let likelihood = Likelihood { response: &work.response, columns };
-            Fitter { likelihood, options, poisson_noise, block: &mut work.block }.fit(&start, tilt)
+            Fitter { likelihood, options, nuisance, block: &mut work.block }.fit(&start, tilt)
         };
-        // Every pattern starts from a rough fit without one.
-        let rough =
-            FitOptions { tolerance: 0.5, cox_reid: false, restarts: &[], ..self.fit_options };
-        if let Ok(flat) = fit(&shared, rough, start.clone(), [0.0; 2]) {
-            start = flat.estimates;
-        }
         let mut tilt = [0.0; 2];
         let fit_pattern = |pattern: &Vec<&[f64]>| {
             let mut columns = shared.clone();
@@ -195,13 +228,13 @@ impl<'a> Model<'a> {
     }
 
     /// Fills `response`. The offset takes in the gene's overall rate, so that the coefficients and
-    /// their prior are centered on it. Returns starting values and one over a typical count.
+    /// their prior are centered on it. Returns starting values, their coordinates and that rate.
     fn prepare(
         &self,
         gene: GeneRow,
-        n_positive: usize,
         response: &mut Response,
-    ) -> Outcome<(Parameters, f64)> {
+    ) -> Outcome<(Parameters, Nuisance, f64)> {
+        let n_positive = gene.values.iter().filter(|&&count| count > 0.0).count();
         match n_positive {
             0 => return Err(Failure::NoCounts),
             1..MIN_POSITIVE_SPOTS => return Err(Failure::TooFewCounts),
@@ -222,7 +255,8 @@ impl<'a> Model<'a> {
             *offset = log_size + level;
         }
         let hazard = (-retained.ln()).max(1e-3);
-        Ok((Parameters { coefficients: Vec::new(), dispersion: 0.5, hazard }, 1.0 / typical))
+        let start = Parameters { coefficients: Vec::new(), dispersion: 0.5, hazard };
+        Ok((start, Nuisance { poisson_noise: 1.0 / typical }, level.exp()))
     }
 
     fn test_pattern(&self, fit: &Fit, pattern: &[&[f64]]) -> Outcome<PatternFit> {

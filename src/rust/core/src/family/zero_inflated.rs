@@ -35,6 +35,10 @@ pub struct Observation {
     pub weight: f64,
     /// The derivatives of `ln(weight)`.
     pub log_weight_slope: [f64; 3],
+    /// `weight`, less the share that is lost on average. Its mean is Fisher's information on `eta`.
+    pub expected_information: f64,
+    /// `a mean / (1 + a mean)`
+    pub excess: f64,
 }
 
 impl ZeroInflated {
@@ -57,11 +61,9 @@ impl ZeroInflated {
         let by_mean = sampled.score();
         let damped = sampled.expected_weight();
 
-        // Fits often end at the Poisson limit, so these two are in a form that does not cancel.
         let share = self.dispersion * damped;
-        let remainder = log_remainder(log_inflation, share);
-        let by_dispersion = damped * (damped * (0.5 + share * remainder) - count);
-        let dispersion_information = damped * damped * (2.0 * damped * remainder - count);
+        let by_dispersion = sampled.dispersion_score(log_inflation);
+        let dispersion_information = -sampled.dispersion_curvature(log_inflation);
 
         let is_zero = count == 0.0;
         let sampled_zero = exp(value - self.hazard);
@@ -71,7 +73,12 @@ impl ZeroInflated {
         let retained = if is_zero { sampled_zero * inverse } else { 1.0 };
         let doubt = retained * dropped;
         let lost_information = doubt * by_mean * by_mean;
+        let zero = exp(-log_inflation / self.dispersion);
+        let lost_share =
+            damped * zero * self.dropout / (self.dropout + (1.0 - self.dropout) * zero);
         Observation {
+            expected_information: retained * damped * (1.0 - lost_share),
+            excess: share,
             log_likelihood: if is_zero { ln(any_zero) } else { value - self.hazard },
             retained,
             score: [retained * by_mean, retained * by_dispersion, inverse - 1.0],
@@ -94,15 +101,6 @@ impl ZeroInflated {
             ],
         }
     }
-}
-
-/// `(log - z - z^2 / 2) / z^3` for `log = -ln(1 - z)`. The series takes over where that cancels,
-/// which keeps the derivatives in the dispersion exact up to the Poisson limit.
-#[inline(always)]
-fn log_remainder(log: f64, z: f64) -> f64 {
-    let series = 1.0 / 3.0 + z * (1.0 / 4.0 + z * (1.0 / 5.0 + z * (1.0 / 6.0 + z / 7.0)));
-    let direct = (log - z - 0.5 * z * z) / (z * z * z).max(1e-9);
-    if z < 0.01 { series } else { direct }
 }
 
 #[cfg(test)]
@@ -135,6 +133,19 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn the_expected_information_is_the_variance_of_the_score() {
+        let at = [0.8, 0.3, 0.7];
+        let (mut gamma_terms, mut gap) = (0.0, 0.0);
+        for count in (0..200).map(f64::from) {
+            let spot = observe(count, at);
+            let chance = (gamma_terms + spot.log_likelihood).exp();
+            gap += chance * (spot.score[0].powi(2) - spot.expected_information);
+            gamma_terms += ((1.0 + at[1] * count) / (count + 1.0)).ln();
+        }
+        assert!(gap.abs() < 1e-12);
     }
 
     #[test]
