@@ -1,7 +1,7 @@
 # The special variables of `smi_de()`'s formula, from a `prede` or an `nblist`, whether made here or by hand.
 
-# A named list with a function per variable, so that nothing is built unless the formula uses it. Each takes the
-# model's `design`, `offset` and `family` and returns a covariate, or for `<type>_cellcount` a vector.
+# A named list with a function per variable, so that nothing is built unless the formula uses it. Each
+# returns a covariate, or for `<type>_cellcount` a vector.
 # `ids` are the modeled cells. The other arguments are the `neighbor_expr_*` settings of `smi_de()`.
 neighbor_variables <- function(counts, ids, pre_de_obj, neighborhood_counts, weight = "weight", weight_named = FALSE,
                                aggregation = "sum", normalize = TRUE, scale_factors = NULL, call = caller_env(),
@@ -9,18 +9,14 @@ neighbor_variables <- function(counts, ids, pre_de_obj, neighborhood_counts, wei
   force(call)
   check_pre_de(pre_de_obj, call)
   nblist <- neighborhood_counts %||% pre_de_obj[["nblist"]]
-  variables <- list()
-  if (!is.null(pre_de_obj[["cell_adjacency_dt"]])) {
-    settings <- list(
-      weight = weight, weight_named = weight_named, average = aggregation != "sum", normalize = normalize,
-      scale_factors = scale_factors, type_column = type_column
-    )
-    variables <- edge_variables(counts, ids, pre_de_obj, settings, call)
+  if (!is.null(nblist)) {
+    return(stored_variables(nblist, counts, ids, call))
   }
-  if (is.null(nblist)) {
-    return(variables)
-  }
-  c(stored_variables(nblist, counts, ids, call), variables[names(variables) == "leakage"])
+  settings <- list(
+    weight = weight, weight_named = weight_named, average = aggregation != "sum", normalize = normalize,
+    scale_factors = scale_factors, type_column = type_column
+  )
+  edge_variables(counts, ids, pre_de_obj, settings, call)
 }
 
 check_pre_de <- function(pre_de_obj, call) {
@@ -42,7 +38,7 @@ check_pre_de <- function(pre_de_obj, call) {
 
 # A list of functions `variable(choice)`, one for each of the named `choices`.
 variables_for <- function(choices, suffix, variable) {
-  functions <- lapply(choices, function(choice) function(...) variable(choice))
+  functions <- lapply(choices, function(choice) function() variable(choice))
   stats::setNames(functions, paste0(names(choices), suffix, recycle0 = TRUE))
 }
 
@@ -94,13 +90,7 @@ edge_variables <- function(counts, ids, pre_de_obj, settings, call) {
   }
   labels <- stats::setNames(types$labels, type_keys(types$labels))
   c(
-    list(otherct_expr = function(...) lag(links$foreign), allct_expr = function(...) lag(TRUE)),
-    list(leakage = function(design, offset, family) {
-      distance <- link_weights(links, edges, "distance", "leakage", call)
-      # A Gaussian model's offset is no log library size.
-      if (family == "gaussian") offset <- 0
-      leakage_from_links(c(links, list(distance = distance)), edge_spacing(edges), scale, design, offset, family)
-    }),
+    list(otherct_expr = function() lag(links$foreign), allct_expr = function() lag(TRUE)),
     variables_for(labels, "_expr", function(label) lag(links$type == label)),
     variables_for(labels, "_cellcount", function(label) {
       weight <- weights(if (settings$weight_named) settings$weight)
@@ -157,27 +147,6 @@ typed_links <- function(edges, type_columns, counts, ids, call) {
     )
   }
   links
-}
-
-# What `nearest_distance()` gives, from the table alone. If most cells have no neighbor in it, its longest edge.
-edge_spacing <- function(edges) {
-  ends <- list(as_ids(edges[["to"]]), as_ids(edges[["from"]]))
-  ids <- unique(unlist(lapply(ends, unique)))
-  distance <- edges[["distance"]]
-  longest <- max(distance, 0, na.rm = TRUE)
-  # The shortest tenth of the edges nearly always settles the median.
-  for (limit in longest * c(1 / 3, 1)) {
-    rows <- which(distance > 0 & distance <= limit)
-    rows <- rows[order(distance[rows], decreasing = TRUE)]
-    nearest <- lapply(ends, function(end) {
-      replace(rep(Inf, length(ids)), data.table::chmatch(end[rows], ids), distance[rows])
-    })
-    spacing <- stats::median(do.call(pmin, nearest))
-    if (is.finite(spacing)) {
-      return(spacing)
-    }
-  }
-  if (longest > 0) longest else 1
 }
 
 # The multiplier of each column of the counts.

@@ -23,11 +23,13 @@
 #' * `otherct_expr`: the gene's expression in neighbors of other cell types
 #' * `allct_expr`: in all neighbors
 #' * `<celltype>_expr`: in neighbors of one type, with `_` for spaces and hyphens in its name
-#' * `leakage`: the log of the factor by which a fitted leak from other types raises the cell's rate
 #' * `<celltype>_cellcount`: the number of neighbors of one type, which is the same for every gene.
 #'   It needs `pre_de(adjacencies_only = FALSE)`.
 #'
-#' They are fastest as main effects, bare or in [RankNorm()]. Other transforms and interactions are
+#' The term `+ leakage` adds to each gene's mean the transcripts that leaked in from other types, as [spatial_de()] does.
+#' It has no coefficient. The modeled cells must then be of one type, and no gene is left out.
+#'
+#' The variables are fastest as main effects, bare or in [RankNorm()]. Other transforms and interactions are
 #' evaluated in R. A variable that is constant for a gene is dropped from that gene's model.
 #'
 #' @param assay_matrix Expression, genes by cells, dense or sparse, with both dimnames. It is also the
@@ -110,14 +112,20 @@ smi_de <- function(assay_matrix, metadata, formula, neighborhood_counts = NULL, 
     }
   }
   field <- function(rows) spatial_model_field(spatial_model, chosen$cells[rows, , drop = FALSE], threads, call)
-  model <- build_model(parse_formula(formula, call), chosen$cells, family, method, field, specials, call = call)
+  parsed <- take_leakage_term(parse_formula(formula, call), names(metadata), call)
+  if (parsed$has_leakage) check_given(is.null(pre_de_obj), "pre_de_obj")
+  model <- build_model(parsed, chosen$cells, family, method, field, specials, call = call)
   if (!is.null(groupVar)) check_known(groupVar, names(model$terms), "groupVar", "a variable in `formula`", call)
   layout <- cell_layout(model, chosen$cells, ids[chosen$rows], cellid_colname)
   warn_unreplicated(model, groupVar, chosen$cells)
   lacks <- model_lacks(model)
   if (length(lacks) > 0) inform_smide(stats::setNames(lacks, rep("i", length(lacks))), "model")
   columns <- matched$columns[chosen$rows[model$rows]]
-  fit <- fit_model(model, counts, columns, genes, threads = threads, verbose = verbose, call = call)
+  ready <- list(model = model, extras = list())
+  if (parsed$has_leakage) {
+    ready <- with_edge_leak(pre_de_obj, neighbor_expr_cell_type_metadata_colname, counts, columns, model, threads, call)
+  }
+  fit <- fit_model(ready$model, counts, columns, genes, NULL, TRUE, threads, verbose, call, ready$extras)
   warn_failed_genes(fit$engine$status)
   new_smide(fit, groupVar, layout)
 }

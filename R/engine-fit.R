@@ -37,7 +37,8 @@ engine_fit <- function(problem, counts, genes, threads = 1L, verbose = FALSE, ca
     )
   )
   arguments <- c(model, list(
-    counts = sparse_slots(counts), genes = as.integer(genes), background = problem$background,
+    counts = sparse_slots(counts), genes = as.integer(genes),
+    background = background_arguments(problem$background, rownames(counts)[genes]),
     covariates = covariate_arguments(problem$covariates, genes, call), mixture = problem[["mixture"]],
     moderation = problem$moderation, priors = as.list(problem$priors), run = engine_run$name,
     hash = if (!is.null(engine_run$name)) rlang::hash(list(model, length(problem$covariates)))

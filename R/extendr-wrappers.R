@@ -6,6 +6,12 @@ rust_covariate_values <- function(arguments) .Call(wrap__rust_covariate_values, 
 
 rust_count_non_counts <- function(arguments) .Call(wrap__rust_count_non_counts, arguments)
 
+rust_learn_origins <- function(arguments) .Call(wrap__rust_learn_origins, arguments)
+
+rust_unmix <- function(arguments) .Call(wrap__rust_unmix, arguments)
+
+rust_leak_links <- function(arguments) .Call(wrap__rust_leak_links, arguments)
+
 rust_edges <- function(arguments) .Call(wrap__rust_edges, arguments)
 
 rust_links <- function(arguments) .Call(wrap__rust_links, arguments)

@@ -8,7 +8,7 @@
 block_values <- 1e7
 
 plan_gene_columns <- function(model, parsed, frame, variables) {
-  covariates <- lapply(frame$specials, function(build) build(design_matrix(model), model$offset, model$family))
+  covariates <- lapply(frame$specials, function(build) build())
   columns <- model$design$columns
   members <- term_members(parsed$fixed)[columns$term[columns$by_gene]]
   own <- variables[vapply(members, `[`, 0L, 1)]

@@ -97,7 +97,9 @@ check_variables_exist <- function(variables, known, env, n_cells, call) {
     }
     unknown <- c(Filter(Negate(is_argument), outside), character())
     if (length(unknown) == 0) next
-    hint <- if (grepl("_expr$|^leakage$", unknown[1])) {
+    hint <- if (unknown[1] == "leakage") {
+      "The leak adds to the mean, so it can only be a term of its own: {.code ~ niche + leakage}."
+    } else if (endsWith(unknown[1], "_expr")) {
       "Neighbor variables need {.arg pre_de_obj}, and a cell type that it knows."
     } else if (endsWith(unknown[1], "_cellcount")) {
       "Cell counts need the result of {.code pre_de(adjacencies_only = FALSE)}, and a cell type that it knows."

@@ -6,6 +6,7 @@
 learn_from_genes <- function(tissue, models, plan, runner, call) {
   run_stage(runner, "learned", function() {
     learned <- list()
+    learned$origins <- learn_study_origins(tissue, plan, runner$threads)
     learned$field_shapes <- learn_field_shapes(tissue, models, plan, runner$threads)
     learned$priors <- lapply(models, learn_model_priors, tissue, learned, runner$threads)
     names(learned$priors) <- vapply(models, function(one) group_key(one$labels), "")
@@ -23,7 +24,7 @@ learning_sizes <- list(
 learn_model_priors <- function(one, tissue, learned, threads) {
   sizes <- learning_sizes[[if (is.null(one$model$field)) "plain" else "field"]]
   one <- with_learned(thin_group(one, tissue, sizes[["cells"]], threads), tissue, learned, threads)
-  extras <- model_extras(one, learned)
+  extras <- model_extras(one, learned, threads)
   fit_genes <- function(model, n_genes) fit_learning_genes(replace(one, "model", list(model)), tissue, n_genes, extras, threads)
   units <- learn_unit_priors(one$model, function(model) fit_genes(model, sizes[["unit_genes"]]))
   list(units = units, effects = learn_effect_priors(fit_genes(with_unit_priors(one$model, units), sizes[["effect_genes"]])))
@@ -31,6 +32,7 @@ learn_model_priors <- function(one, tissue, learned, threads) {
 
 # `one` model as it is fitted and stored, with all that has been learned so far.
 with_learned <- function(one, tissue, learned, threads) {
+  one <- with_own_sizes(one, learned[["origins"]])
   priors <- learned[["priors"]][[group_key(one$labels)]]
   one$model$field <- warped_field(one, tissue, learned[["field_shapes"]], threads)
   one$model <- with_unit_priors(one$model, priors[["units"]])
@@ -41,8 +43,8 @@ with_learned <- function(one, tissue, learned, threads) {
 
 # The parts that `learned` adds to the engine's problem for `one` model, which has its `labels` and `cells`.
 # The fit and any later refit both get them from here.
-model_extras <- function(one, learned) {
-  as.list(learned[["extras"]][[group_key(one$labels)]])
+model_extras <- function(one, learned, threads) {
+  list(background = leak_background(learned[["origins"]], one$cells, one$model$family, threads))
 }
 
 # A name for the model with these labels.

@@ -6,9 +6,10 @@ fit_models <- function(models, tissue, genes, filtered, learned, runner, call) {
   targets <- rownames(tissue$counts)[genes]
   models <- lapply(models, with_learned, tissue, learned, runner$threads)
   partial <- is_partly_measured(tissue)[genes]
-  shared <- list(learned = learned, models = lapply(models, function(one) {
+  shared <- list(models = lapply(models, function(one) {
     skipped <- targets[which(partial | filtered[, one$labels$cell_type])]
-    c(one[c("model", "labels", "cells", "response_scale")], list(skipped = skipped))
+    extras <- model_extras(one, learned, runner$threads)
+    c(one[c("model", "cells", "response_scale")], list(skipped = skipped, extras = extras))
   }))
   blocks <- run_blocks(tissue$counts, genes, fit_models_block, shared, runner = runner, call = call)
   models <- Map(function(one, index) {
@@ -23,7 +24,7 @@ fit_models <- function(models, tissue, genes, filtered, learned, runner, call) {
   }, models, seq_along(models))
   # A gene that a type does not express is no failure.
   status <- unlist(lapply(models, function(one) one$fit$engine$status))
-  warn_failed_genes(status[!status %in% c("overlap", "no_counts")])
+  warn_failed_genes(status[!status %in% c("overlap", "leakage", "no_counts")])
   models
 }
 
@@ -33,8 +34,7 @@ fit_models_block <- function(counts, rows, shared, threads, advance) {
   work <- (1 + lengths(genes)) * vapply(shared$models, function(one) length(one$cells), 0)
   Map(function(one, genes, own_work, work_before) {
     report <- function(share) advance((work_before + share * own_work) / sum(work))
-    extras <- model_extras(one, shared$learned)
-    fit <- fit_model(one$model, counts, one$cells, genes, one$response_scale, FALSE, threads, report, NULL, extras)
+    fit <- fit_model(one$model, counts, one$cells, genes, one$response_scale, FALSE, threads, report, NULL, one$extras)
     report(1)
     fit[names(fit) != "model"]
   }, shared$models, genes, work, cumsum(work) - work)

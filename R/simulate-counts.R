@@ -29,13 +29,12 @@ draw_counts <- function(mean, size = Inf) {
   counts
 }
 
-# Where the transcripts of one sample's cells go astray. Contact between two cells falls as
+# Where the transcripts of the cells go astray, within each `sample`. Contact between two cells falls as
 # exp(-d / s), s being the median distance to the nearest cell, and ends at 3 s. A cell with
 # average contact loses the share `leakage`. Row i of `to` holds 16 neighbors of cell i, drawn by
 # contact, and each lost transcript goes to one of them.
-leak_routes <- function(coords, leakage) {
+leak_routes <- function(coords, leakage, sample = rep(1L, nrow(coords))) {
   n_cells <- nrow(coords)
-  sample <- rep(1L, n_cells)
   spacing <- if (leakage > 0) nearest_distance(coords, sample) else NA
   if (is.na(spacing)) {
     return(NULL)

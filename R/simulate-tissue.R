@@ -8,7 +8,7 @@
 #' The count of a gene in a cell is negative binomial. Its log mean is the sum of the cell's log size
 #' factor, the gene's level in that cell type and niche, the sample's effects, and a Gaussian field
 #' with covariance `field_sd^2 * exp(-distance / field_range)`. Each gene has its own field in each
-#' sample, which all cell types share. Then some transcripts move to adjacent cells.
+#' sample, which all cell types share. Then some transcripts move to adjacent cells, whose totals hold them.
 #'
 #' True effects come in pairs: one gene gains in a niche what another loses. A cell's expected total
 #' is thus the same in every niche, and the truth also holds relative to the library size.
@@ -38,6 +38,8 @@
 #'   Its columns `cell_ID`, `cell_type`, `niche`, `sample` and `total_counts` (for the cells'
 #'   relative sizes) are used if present, in place of the arguments above, and made up if not.
 #' @param seed Seed of the simulation. Your own random state is left as it was.
+#' @param brightness How many times more transcripts a cell of the first type has than the others. What it leaks then
+#'   swells its neighbors' totals, so that their own genes seem to fall beside it.
 #' @return A list of:
 #' * `counts`: a sparse genes x cells matrix.
 #' * `cells`: a data frame with `cell_ID`, `x` and `y` (in mm), `sample`, `niche`, `cell_type`, the
@@ -60,13 +62,14 @@ simulate_tissue <- function(n_cells = 3000, n_genes = 100,
                             niches = c("stroma", "tumor_bed"), n_samples = 1,
                             de_fraction = 0.2, log2_fold_change = 1, mean_count = min(2, 150 / n_genes), size = 5,
                             marker_fraction = 0.2, field_sd = 0.5, field_range = NULL, niche_size = NULL,
-                            leakage = 0.1, sample_sd = 0, sample_niche_sd = 0, cells = NULL, seed = 1) {
+                            leakage = 0.1, sample_sd = 0, sample_niche_sd = 0, cells = NULL, seed = 1,
+                            brightness = 1) {
   check_number(n_genes, "n_genes", min = 1, max = 1e6, whole = TRUE)
   check_number(seed, "seed", min = -.Machine$integer.max, max = .Machine$integer.max, whole = TRUE)
   options <- check_simulation_options(list(
     de_fraction = de_fraction, log2_fold_change = log2_fold_change, mean_count = mean_count, size = size,
     marker_fraction = marker_fraction, field_sd = field_sd, field_range = field_range, niche_size = niche_size,
-    leakage = leakage, sample_sd = sample_sd, sample_niche_sd = sample_niche_sd
+    leakage = leakage, sample_sd = sample_sd, sample_niche_sd = sample_niche_sd, brightness = brightness
   ))
   if (is.null(cells)) {
     check_number(n_cells, "n_cells", min = 1, max = 1e8, whole = TRUE)
@@ -75,7 +78,7 @@ simulate_tissue <- function(n_cells = 3000, n_genes = 100,
     cells <- check_own_cells(cells)
     n_cells <- nrow(cells)
   }
-  check_simulation_size(n_cells, n_genes, mean_count)
+  check_simulation_size(n_cells, n_genes, mean_count * max(1, sqrt(brightness)))
   type_names <- names_or_number(cell_types, "type", "cell_types")
   niches <- names_or_number(niches, "niche", "niches")
   options$field_shifts <- if (as.numeric(n_cells) * n_genes > 5e7) 4 else 1
@@ -85,6 +88,8 @@ simulate_tissue <- function(n_cells = 3000, n_genes = 100,
     width <- sample_width(cells)
     options$field_range <- field_range %||% (width / 10)
     cells <- complete_cells(cells, type_names, niches, niche_size %||% (width / 5))
+    first_type <- c(intersect(type_names, cells$cell_type), levels(as_labels(cells$cell_type)))[1]
+    cells$size_factor <- cells$size_factor * ifelse(cells$cell_type == first_type, brightness, 1)
     simulate_genes(cells, numbered_names("gene", n_genes), options)
   })
 }
@@ -156,6 +161,7 @@ check_simulation_options <- function(options, call = caller_env()) {
     check_number(options[[arg]], arg, min = 0, max = largest[[arg]], call = call)
   }
   check_number(options$mean_count, "mean_count", min = 0, max = 1e4, above = TRUE, call = call)
+  check_number(options$brightness, "brightness", min = 0.01, max = 100, call = call)
   check_number(options$size, "size", min = 0.01, finite = FALSE, call = call)
   for (arg in c("field_range", "niche_size")) {
     if (!is.null(options[[arg]])) check_number(options[[arg]], arg, min = 0, above = TRUE, call = call)

@@ -5,7 +5,7 @@ min_group_cells <- 50
 # What all the groups' models are made from. Returns the `settings` and
 #   parsed    the user's formula, and `reported`, the variables of its first term
 #   table     the columns that the models use, for all cells
-#   names     the names of the columns that are added to the user's, and of the leakage covariate
+#   size_name the name of the added column of library sizes
 #   field     a function that builds the field of some cells, or returns NULL
 #   units     the subjects, sections and pieces of all cells
 #   usable    whether each cell can be fitted
@@ -20,7 +20,7 @@ plan_models <- function(parsed, field, study, tissue, settings, call) {
   sample <- study$sample_source %||% "sample"
   if (sample == "images" && is.null(cells[["images"]])) sample <- "sample"
   if (!sample %in% names(cells)) cells[[sample]] <- tissue$sample
-  specials <- setdiff(c("leakage", "otherct_expr"), names(cells))
+  specials <- setdiff("otherct_expr", names(cells))
   check_variables_exist(variables, c(names(cells), specials), parsed$env, nrow(cells), call)
   if (any(unlist(lapply(reported, all.vars)) %in% specials)) {
     abort_smide("The first term of {.arg formula} must come from the cells' metadata.", "formula", call = call)
@@ -32,9 +32,8 @@ plan_models <- function(parsed, field, study, tissue, settings, call) {
   times <- Filter(function(name) !is.null(time_unit(cells[[name]])), used)
   table[times] <- lapply(cells[times], in_days)
   table <- with_numbered_labels(table, parsed$fixed, tissue, call)
-  added <- c(library_size = "library_size", leakage = "leakage")
-  added[] <- utils::tail(make.unique(c(used, added)), length(added))
-  table[[added[["library_size"]]]] <- tissue$library_size
+  size_name <- utils::tail(make.unique(c(used, "library_size")), 1)
+  table[[size_name]] <- tissue$library_size
   field_of <- function(cells, threads) {
     if (!is.null(field)) {
       places <- field$places(study, cells)
@@ -42,7 +41,7 @@ plan_models <- function(parsed, field, study, tissue, settings, call) {
     }
   }
   c(settings, list(
-    parsed = parsed, reported = reported, table = table, names = as.list(added), field = field_of,
+    parsed = parsed, reported = reported, table = table, size_name = size_name, field = field_of,
     units = study_units(tissue, study[["subject_source"]], sample), usable = usable,
     scale = library_scale(tissue$library_size), recipes = known_recipes(table[used])
   ))
@@ -92,7 +91,7 @@ build_group <- function(plan, tissue, cells, threads, call) {
   table <- data.table::setDF(lapply(plan$table, `[`, cells))
   constant <- names(Filter(function(values) all(values == values[1], na.rm = TRUE), table))
   is_constant <- function(expression) {
-    columns <- intersect(all.vars(expression), c(names(table), "leakage", "otherct_expr"))
+    columns <- intersect(all.vars(expression), c(names(table), "otherct_expr"))
     all(columns %in% constant)
   }
   varies <- function(variable) {
@@ -103,8 +102,8 @@ build_group <- function(plan, tissue, cells, threads, call) {
     return(list(status = "constant_predictor"))
   }
   own <- varying_terms(plan$parsed, plan$reported, is_constant)
-  parsed <- with_terms(plan$parsed, c(list(own$fixed), adjustment_terms(plan)), own$random, call)
-  specials <- function(rows) neighbor_builders(tissue, cells[rows], plan$names$leakage, plan$scale, threads)
+  parsed <- with_terms(plan$parsed, c(list(own$fixed), offset_term(plan)), own$random, call)
+  specials <- function(rows) list(otherct_expr = function() lag_covariate(tissue, cells[rows], plan$scale, threads))
   field <- function(rows) plan$field(cells[rows], threads)
   units <- if (plan$replicates) units_in_rows(plan$units, cells)
   # A design that these cells cannot support costs only their group.
@@ -154,21 +153,10 @@ varying_terms <- function(parsed, reported, is_constant) {
   list(fixed = fixed, random = parsed$random[!is_single], dropped = c(labels(parsed$fixed)[is_flat], dropped))
 }
 
-adjustment_terms <- function(plan) {
-  fixed <- plan$parsed$fixed
-  c(
-    if (plan$adjust_neighbors && !plan$names$leakage %in% all.vars(fixed)) as.name(plan$names$leakage),
-    if (plan$family != "gaussian" && is.null(attr(fixed, "offset"))) {
-      bquote(offset(log(.(as.name(plan$names$library_size)))))
-    }
-  )
-}
-
-# The neighbor variables of `cells`, as `build_model()` asks for them. `scale` is from `library_scale()`.
-neighbor_builders <- function(tissue, cells, leakage_name, scale, threads) {
-  leakage <- function(design, offset, family) leakage_covariate(tissue, cells, scale, design, family, threads)
-  lag <- function(...) lag_covariate(tissue, cells, scale, threads)
-  stats::setNames(list(leakage, lag), c(leakage_name, "otherct_expr"))
+offset_term <- function(plan) {
+  if (plan$family != "gaussian" && is.null(attr(plan$parsed$fixed, "offset"))) {
+    bquote(offset(log(.(as.name(plan$size_name)))))
+  }
 }
 
 group_problems <- c(

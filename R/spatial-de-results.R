@@ -23,6 +23,8 @@
 #' | `status` | `"ok"`, or what happened instead |
 #' | `mean_count_numerator`, `mean_count_denominator` | The mean count on each side |
 #' | `field_sd` | The SD of the spatial field, on the scale of the linear predictor |
+#' | `leak_share` | The share of the gene's counts that leaked in; or that on one side, if it left the gene out |
+#' | `leak_source` | The cell type that sent most |
 #'
 #' `log2_fold_change_shrunk` is the estimate drawn toward zero by a prior learned across genes, most where it is least
 #' certain; rank and plot by it. If a field was fitted, `log2_fold_change_unadjusted` is the estimate without it.
@@ -30,8 +32,8 @@
 #' For spots, `gene_share` is the part of the gene's counts that the type makes, and the mean counts are those of a spot
 #' of this type alone. The status `"minor_source"` marks a gene of which it makes too little to be tested.
 #'
-#' `sample` and the further columns of [test_contrasts()] follow. The status `"overlap"` marks a gene that the filter
-#' left out, and `"no_counts"` one that the type does not express. `"separation"` means that one side has no counts:
+#' `sample` and the further columns of [test_contrasts()] follow. The statuses `"leakage"` and `"overlap"` mark a gene
+#' that a filter left out, and `"no_counts"` one that the type does not express. `"separation"` means that one side has no counts:
 #' the estimate is then penalized, and the test is valid. [results()] lists the rest.
 #'
 #' `summary()` returns a list with the `settings` and a data frame `cell_types`. That has each type's `n_cells`, its
@@ -59,6 +61,9 @@ as.data.frame.smide_spatial_de <- function(x, ...) {
   table$overlap_ratio <- x$overlap$ratio[cbind(gene, match(table$cell_type, colnames(x$overlap$ratio)))]
   table$n_cells <- vapply(x$models, function(one) length(one$cells), 0L)[model]
   table$field_sd <- do.call(cbind, lapply(x$models, function(one) one$fit$engine$field_sd))[cbind(gene, model)]
+  leaks <- lapply(x$models, function(one) gene_leaks(one$fit, x[["learned"]][["origins"]]))
+  table$leak_share <- do.call(cbind, lapply(leaks, `[[`, "share"))[cbind(gene, model)]
+  table$leak_source <- do.call(cbind, lapply(leaks, `[[`, "source"))[cbind(gene, model)]
   if (has_spots(x$tissue)) {
     table$gene_share <- do.call(cbind, lapply(x$models, function(one) one$fit$engine$gene_share))[cbind(gene, model)]
   }
@@ -103,7 +108,7 @@ summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
   for_tested <- function(values) values[replace(cumsum(tested), !tested, NA)]
   count <- function(is_counted) for_tested(count_genes(object, is_counted))
   hits <- unique(table[which(table$p_adjusted < alpha), c(names(object$models[[1]]$labels), "target")])
-  groups$filtered <- count(function(fit) fit$engine$status %in% c("overlap", "minor_source"))
+  groups$filtered <- count(function(fit) fit$engine$status %in% c("leakage", "overlap", "minor_source"))
   groups$tested <- count(has_estimates)
   groups$significant <- for_tested(tabulate(match(group_names(hits), group_names(groups)[tested]), sum(tested)))
   groups$failed <- length(object$targets) - groups$filtered - groups$tested
@@ -118,11 +123,15 @@ summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
     n_samples = nlevels(tissue$sample), alpha = alpha, spots = has_spots(tissue)
   ))
   groups <- groups[c(setdiff(names(groups), "note"), "note")]
+  types <- unique(groups$cell_type[tested])
   structure(
     list(
       settings = settings, cell_types = groups, study = study_table(tissue), notes = as.character(tissue[["notes"]]),
       replicates = replicate_table(object), scope = scope_notes(object),
-      cautions = model_caveats(settings$family, if (!replicated) settings$spatial), detectable = detectable,
+      cautions = c(
+        model_caveats(settings$family, if (!replicated) settings$spatial), unmeasured_leaks(object$learned$origins, types)
+      ),
+      leakage = if (has_leakage(object)) type_leaks(object$learned$origins)[types, , drop = FALSE], detectable = detectable,
       findings = findings
     ),
     class = "smide_spatial_de_summary"
@@ -194,7 +203,8 @@ print.smide_spatial_de_summary <- function(x, ...) {
     } else {
       c(
         paste("Neighbors:", signif(settings$neighbors_per_cell, 3), "per cell, within radius", signif(settings$radius, 3)),
-        paste("Filter:    overlap ratio above", settings$max_overlap_ratio)
+        paste("Filter:   ", describe_filters(settings)),
+        if (!is.null(x$leakage)) paste("Leakage:  ", describe_leakage(x$leakage))
       )
     },
     paste0("Model:     ", settings$family, ", spatial field: ", settings$spatial),
@@ -221,6 +231,22 @@ print.smide_spatial_de_summary <- function(x, ...) {
 }
 
 max_study_rows <- 12
+
+describe_filters <- function(settings) {
+  filters <- c(
+    if (settings$adjust_neighbors && isTRUE(settings[["max_leak_share"]] < 1)) {
+      paste("leaked share above", settings$max_leak_share)
+    },
+    if (is.finite(settings$max_overlap_ratio)) paste("overlap ratio above", settings$max_overlap_ratio)
+  )
+  if (is.null(filters)) "none" else paste(filters, collapse = ", or ")
+}
+
+# `shares` is receivers x sources.
+describe_leakage <- function(shares) {
+  percents <- unique(round(100 * range(rowSums(shares))))
+  paste0(paste(percents, collapse = " to "), "% of a type's transcripts came from other types")
+}
 
 # A line for each term, unless the cells are the replicates of all.
 describe_replicates <- function(replicates) {

@@ -1,15 +1,17 @@
 #' Spatial differential expression in one call
 #'
-#' Finds the genes that each cell type changes with a predictor such as its niche. For each type it leaves out the
-#' genes that are brighter in neighboring cells, adjusts the rest for transcripts that leak in, allows for spatial
+#' Finds the genes that each cell type changes with a predictor such as its niche. For each type it measures the
+#' transcripts that leaked in from other types, takes them out of the comparison, allows for spatial
 #' correlation and for differences between samples, and tests the first term of `formula`.
 #'
 #' @section What is added to the formula:
-#' * The offset `log(library_size)`, unless the formula has an offset of its own. The Gaussian family has none: it
-#'   models the counts scaled to the mean library size.
-#' * The covariate `leakage`: the log of the factor by which a fitted leak from neighbors of other types raises the
-#'   cell's rate, apart from what a field that all types share would do. For the paper's covariate, write
-#'   `RankNorm(otherct_expr)` and set `adjust_neighbors = FALSE`.
+#' * Each cell's own size as an offset: its transcripts without those that leaked in, from the genes that keep their
+#'   level. A `library_size` that you name, or an offset in the formula, is used as it is; if the counts show that it
+#'   holds the leak, as a total does, it is shared between the cell and the leak. The Gaussian family models the counts
+#'   scaled to the mean size.
+#' * The gene's leak from other types, as [estimate_leakage()] measures it. It adds to the mean, so the fold change is
+#'   that of the cells' own expression. For the paper's method, write `RankNorm(otherct_expr)`, and set
+#'   `adjust_neighbors = FALSE` and `max_overlap_ratio = 1`.
 #' * Random effects that make the subjects the replicates of every term; without enough subjects, the samples; and
 #'   without enough samples, separate pieces of tissue in which the term is constant. A term that varies within the
 #'   units needs three of them. With fewer, the result holds for these samples only. Random terms that you write are
@@ -86,16 +88,15 @@
 #'   most genes.
 #' @param spatial The spatial field: `"gp"` (a Gaussian process), `"spde"` (its Bayesian form), `"bym2"`, `"clusters"`
 #'   or `"none"`, or a [spatial_model] list. `"bym2"` and `"clusters"` suit ranking genes better than testing them.
-#' @param adjust_neighbors Whether to add the leakage covariate.
-#' @param max_overlap_ratio A gene is not tested in a type if its overlap ratio (see [overlap_ratio_metric()]) is above
-#'   this. `Inf` tests every gene.
+#' @param adjust_neighbors Whether to allow for transcripts that leak in from other cell types.
+#' @param max_overlap_ratio The paper's filter, which is off by default: a gene is not tested in a type if its overlap
+#'   ratio (see [overlap_ratio_metric()]) is above this.
 #' @param targets The genes to test. Where an object has symbols beside its row names, either will do. The default is
 #'   every row but controls, antibodies and ids.
-#' @param library_size The column with the library sizes. The default is each cell's total over the genes of `x`, or
-#'   a usual column such as `total_counts` if `x` has only a part of the panel.
+#' @param library_size A column with library sizes, to be used as they are. The default is each cell's own size, or a
+#'   usual column such as `total_counts` if `x` has only a part of the panel.
 #' @param assay The assay with the raw counts, if it is not the usual one.
-#' @param per_sample Whether to fit each sample on its own, for [meta_analysis()]. The overlap filter still pools the
-#'   samples, so that all test the same genes.
+#' @param per_sample Whether to fit each sample on its own, for [meta_analysis()].
 #' @param threads The number of threads. The default is every core that R may use, or one per worker of `BPPARAM`.
 #' @param BPPARAM A BiocParallel parameter object, whose workers share the blocks of genes.
 #' @param checkpoint A folder in which finished blocks are saved, and from which the same call resumes.
@@ -106,6 +107,8 @@
 #'   model has only the random terms that you write.
 #' @param proportions For spots, each one's shares of the cell types, in any form that [ctsv()] takes.
 #' @param reference For spots, each type's mean expression in single cells, as a matrix of genes by types.
+#' @param max_leak_share A gene is not tested in a type if more than this share of its counts there, or on one side of
+#'   the comparison, leaked in. Its status is then `"leakage"`. `1` tests every gene.
 #' @return A list of class `smide_spatial_de`, which holds only data. Read it with
 #'   [as.data.frame()][as.data.frame.smide_spatial_de], [summary()] or [test_contrasts()]. It refers to the counts, so
 #'   that plots need nothing else; this takes no memory, but a saved fit includes them.
@@ -123,10 +126,10 @@
 spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cell_types = NULL, sample = NULL,
                        coords = NULL, radius = NULL, family = c("nbinom2", "poisson", "gaussian"),
                        spatial = c("gp", "spde", "bym2", "clusters", "none"), adjust_neighbors = TRUE,
-                       max_overlap_ratio = 1, targets = NULL, library_size = NULL, assay = NULL, per_sample = FALSE,
+                       max_overlap_ratio = Inf, targets = NULL, library_size = NULL, assay = NULL, per_sample = FALSE,
                        threads = NULL, BPPARAM = NULL, checkpoint = NULL, # nolint: object_name_linter.
                        verbose = interactive(), subject = NULL, replicates = TRUE, proportions = NULL,
-                       reference = NULL) {
+                       reference = NULL, max_leak_share = 0.5) {
   call <- rlang::current_env()
   local_plain_numbers()
   if (missing(x) || missing(formula)) {
@@ -139,10 +142,11 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   check_flag(per_sample, "per_sample")
   check_flag(replicates, "replicates")
   check_number(max_overlap_ratio, "max_overlap_ratio", min = 0, finite = FALSE)
+  check_number(max_leak_share, "max_leak_share", min = 0, max = 1)
   settings <- list(
     formula = formula_text(parsed$summands), family = resolve_family(family, call), adjust_neighbors = adjust_neighbors,
     max_overlap_ratio = max_overlap_ratio, per_sample = per_sample, replicates = replicates,
-    spatial_named = !missing(spatial)
+    max_leak_share = max_leak_share, spatial_named = !missing(spatial)
   )
   field <- choose_field(spatial, call, per_type = !is.null(proportions))
   settings$spatial <- field$spec$name %||% "none"
@@ -158,7 +162,9 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   genes <- tissue_targets(study, targets, call)
   spots <- read_spots(proportions, reference, cell_types, study, x, settings$family, call)
   tissue <- typed_tissue(study, cell_type, radius, runner$threads, call, spots)
-  if (adjust_neighbors) check_other_types(tissue$type, call)
+  parsed <- take_leakage_term(parsed, names(study$table), call)
+  settings$adjust_neighbors <- adjust_neighbors || (parsed$has_leakage && is.null(spots))
+  if (settings$adjust_neighbors) check_other_types(tissue$type, call)
 
   plan <- plan_models(parsed, field, study, tissue, settings, call)
   overlap <- if (is.null(spots)) tissue_overlap(tissue, genes, runner$threads, call) else spot_overlap(genes)
@@ -170,6 +176,7 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   learned <- learn_from_genes(tissue, built$models, plan, runner, call)
   models <- fit_models(built$models, tissue, genes, overlap$ratio > max_overlap_ratio, learned, runner, call)
   given$proportions <- if (!is.null(spots)) `rownames<-`(spots$given, colnames(study$counts))
+  if (isTRUE(learned$origins$has_own_sizes)) study$library_size <- learned$origins$sizes * (study$library_size > 0)
   panels <- fit_panels(study, genes, tissue$radius, spatial_de, given)
 
   if (all(vapply(models, function(one) is.null(one$fit$model$field), TRUE))) settings$spatial <- "none"

@@ -6,7 +6,8 @@
 #' Each null gene is negative binomial, with the fit's offset, a spatial field with exponential
 #' covariance, an effect per sample, and an effect per level of each random term. The field and the
 #' sample effects are there whether or not the model allows for them, so a model that ignores them is
-#' shown up. Null genes do not leak between cells, and are fitted without the neighbor variables.
+#' shown up. If the fit measured leakage, transcripts then move between neighbors at about that rate, and the leak and
+#' the cells' sizes are learned again from these contaminated counts. Neighbor variables are left out.
 #' If the fit has priors for its variances, the null genes learn their own.
 #'
 #' In spots each cell type gets such a field and such effects, and the mean counts are the part that the tested type makes.
@@ -70,10 +71,13 @@ check_calibration <- function(fit, comparison = NULL, term = NULL, n_genes = 600
     layout <- if (is.null(metadata)) one$layout else layout_from_metadata(one$layout, metadata, coords, sample, call)
     plan_null_genes(one$fit, layout, term, n_genes, mean_counts, field_sd, field_range, sample_sd, call)
   })
-  tests <- with_fixed_seed(seed, lapply(plans, function(plan) {
-    counts <- simulate_null_genes(plan)
+  tests <- with_fixed_seed(seed, Map(function(plan, one) {
+    null <- list(counts = simulate_null_genes(plan), model = plan$model, extras = list())
+    if (inherits(fit, "smide_spatial_de") && has_leakage(fit)) null <- leaky_null_study(null, plan$gene_means, fit, one, threads)
+    plan$model <- null$model
     fit_genes <- function(model, genes = seq_len(n_genes), once = FALSE) {
-      fit_model(model, counts, seq_along(model$rows), genes, model$response_scale, FALSE, threads, verbose, call, once = once)
+      cells <- seq_along(model$rows)
+      fit_model(model, null$counts, cells, genes, model$response_scale, FALSE, threads, verbose, call, null$extras, once)
     }
     if (!is.null(plan$model[["moderation"]])) {
       learning <- evenly_spaced(seq_len(n_genes), plan$model$moderation$priors[[1]]$n_genes)
@@ -84,7 +88,7 @@ check_calibration <- function(fit, comparison = NULL, term = NULL, n_genes = 600
     tidy <- tidy_contrasts(null_fit, comparison, term, call = call)
     table <- fold_change_table(tidy, plan$model$family)
     c(list(mean_count = plan$gene_means[match(tidy$target, null_fit$targets)]), table[null_test_columns])
-  }))
+  }, plans, models))
   settings <- lapply(plans, `[`, c("n_cells", "n_samples", "size", "field_sd", "field_range", "sample_sd"))
   structure(
     list(
@@ -95,6 +99,20 @@ check_calibration <- function(fit, comparison = NULL, term = NULL, n_genes = 600
       term = term, alpha = alpha, power = power, format_version = format_version
     ),
     class = "smide_calibration"
+  )
+}
+
+# The `null` study of `one` of the models of `fit`, after its genes have leaked and all has been learned from them again.
+leaky_null_study <- function(null, gene_means, fit, one, threads) {
+  known <- fit$learned$origins
+  cells <- Find(function(other) identical(other$labels, one$labels), fit$models)$cells
+  examples <- if (any(has_estimates(one$fit))) one$fit$targets[has_estimates(one$fit)] else one$fit$targets
+  tissue <- leak_null_genes(null$counts, gene_means, cells, fit$tissue, known, examples)
+  origins <- learn_origins(tissue, lapply(known$factors, function(codes) factor(codes[tissue$rows])), TRUE, threads)
+  origins <- c(origins, list(max_share = known$max_share, has_own_sizes = TRUE, sides = known$sides[tissue$rows]))
+  list(
+    counts = tissue$counts, model = with_own_sizes(list(model = null$model, cells = seq_along(cells)), origins)$model,
+    extras = list(background = leak_background(origins, seq_along(cells), null$model$family, threads))
   )
 }
 

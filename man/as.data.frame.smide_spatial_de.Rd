@@ -37,6 +37,8 @@ second over the first, a larger one gives each level against the rest, and a num
    \code{status} \tab \code{"ok"}, or what happened instead \cr
    \code{mean_count_numerator}, \code{mean_count_denominator} \tab The mean count on each side \cr
    \code{field_sd} \tab The SD of the spatial field, on the scale of the linear predictor \cr
+   \code{leak_share} \tab The share of the gene's counts that leaked in; or that on one side, if it left the gene out \cr
+   \code{leak_source} \tab The cell type that sent most \cr
 }
 
 
@@ -46,8 +48,8 @@ certain; rank and plot by it. If a field was fitted, \code{log2_fold_change_unad
 For spots, \code{gene_share} is the part of the gene's counts that the type makes, and the mean counts are those of a spot
 of this type alone. The status \code{"minor_source"} marks a gene of which it makes too little to be tested.
 
-\code{sample} and the further columns of \code{\link[=test_contrasts]{test_contrasts()}} follow. The status \code{"overlap"} marks a gene that the filter
-left out, and \code{"no_counts"} one that the type does not express. \code{"separation"} means that one side has no counts:
+\code{sample} and the further columns of \code{\link[=test_contrasts]{test_contrasts()}} follow. The statuses \code{"leakage"} and \code{"overlap"} mark a gene
+that a filter left out, and \code{"no_counts"} one that the type does not express. \code{"separation"} means that one side has no counts:
 the estimate is then penalized, and the test is valid. \code{\link[=results]{results()}} lists the rest.
 
 \code{summary()} returns a list with the \code{settings} and a data frame \code{cell_types}. That has each type's \code{n_cells}, its

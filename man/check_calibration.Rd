@@ -75,7 +75,8 @@ reports how often they are called significant and how large a fold change the st
 Each null gene is negative binomial, with the fit's offset, a spatial field with exponential
 covariance, an effect per sample, and an effect per level of each random term. The field and the
 sample effects are there whether or not the model allows for them, so a model that ignores them is
-shown up. Null genes do not leak between cells, and are fitted without the neighbor variables.
+shown up. If the fit measured leakage, transcripts then move between neighbors at about that rate, and the leak and
+the cells' sizes are learned again from these contaminated counts. Neighbor variables are left out.
 If the fit has priors for its variances, the null genes learn their own.
 
 In spots each cell type gets such a field and such effects, and the mean counts are the part that the tested type makes.

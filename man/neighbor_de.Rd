@@ -50,8 +50,8 @@ is a column with a usual name, such as \code{patient}. \code{FALSE} means that t
 
 \item{coords}{The two columns with the coordinates. The default is the object's own, or \code{x} and \code{y}.}
 
-\item{library_size}{The column with the library sizes. The default is each cell's total over the genes of \code{x}, or
-a usual column such as \code{total_counts} if \code{x} has only a part of the panel.}
+\item{library_size}{A column with library sizes, to be used as they are. The default is each cell's own size, or a
+usual column such as \code{total_counts} if \code{x} has only a part of the panel.}
 
 \item{assay}{The assay with the raw counts, if it is not the usual one.}
 

@@ -53,6 +53,7 @@ Other plots:
 \code{\link{plot_ctsv_heatmap}()},
 \code{\link{plot_forest}()},
 \code{\link{plot_gene}()},
+\code{\link{plot_leakage}()},
 \code{\link{plot_niches}()},
 \code{\link{plot_overlap}()},
 \code{\link{plot_volcano}()}

@@ -63,6 +63,7 @@ Other plots:
 \code{\link{plot_expression}()},
 \code{\link{plot_forest}()},
 \code{\link{plot_gene}()},
+\code{\link{plot_leakage}()},
 \code{\link{plot_overlap}()},
 \code{\link{plot_volcano}()}
 }

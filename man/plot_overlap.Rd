@@ -37,6 +37,7 @@ Other plots:
 \code{\link{plot_expression}()},
 \code{\link{plot_forest}()},
 \code{\link{plot_gene}()},
+\code{\link{plot_leakage}()},
 \code{\link{plot_niches}()},
 \code{\link{plot_volcano}()}
 }

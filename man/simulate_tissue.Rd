@@ -22,7 +22,8 @@ simulate_tissue(
   sample_sd = 0,
   sample_niche_sd = 0,
   cells = NULL,
-  seed = 1
+  seed = 1,
+  brightness = 1
 )
 }
 \arguments{
@@ -62,6 +63,9 @@ Its columns \code{cell_ID}, \code{cell_type}, \code{niche}, \code{sample} and \c
 relative sizes) are used if present, in place of the arguments above, and made up if not.}
 
 \item{seed}{Seed of the simulation. Your own random state is left as it was.}
+
+\item{brightness}{How many times more transcripts a cell of the first type has than the others. What it leaks then
+swells its neighbors' totals, so that their own genes seem to fall beside it.}
 }
 \value{
 A list of:
@@ -85,7 +89,7 @@ the result says which.
 The count of a gene in a cell is negative binomial. Its log mean is the sum of the cell's log size
 factor, the gene's level in that cell type and niche, the sample's effects, and a Gaussian field
 with covariance \code{field_sd^2 * exp(-distance / field_range)}. Each gene has its own field in each
-sample, which all cell types share. Then some transcripts move to adjacent cells.
+sample, which all cell types share. Then some transcripts move to adjacent cells, whose totals hold them.
 
 True effects come in pairs: one gene gains in a niche what another loses. A cell's expected total
 is thus the same in every niche, and the truth also holds relative to the library size.

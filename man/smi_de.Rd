@@ -105,12 +105,14 @@ With \code{pre_de_obj}, the formula can use these variables, which differ from g
 \item \code{otherct_expr}: the gene's expression in neighbors of other cell types
 \item \code{allct_expr}: in all neighbors
 \item \verb{<celltype>_expr}: in neighbors of one type, with \verb{_} for spaces and hyphens in its name
-\item \code{leakage}: the log of the factor by which a fitted leak from other types raises the cell's rate
 \item \verb{<celltype>_cellcount}: the number of neighbors of one type, which is the same for every gene.
 It needs \code{pre_de(adjacencies_only = FALSE)}.
 }
 
-They are fastest as main effects, bare or in \code{\link[=RankNorm]{RankNorm()}}. Other transforms and interactions are
+The term \code{+ leakage} adds to each gene's mean the transcripts that leaked in from other types, as \code{\link[=spatial_de]{spatial_de()}} does.
+It has no coefficient. The modeled cells must then be of one type, and no gene is left out.
+
+The variables are fastest as main effects, bare or in \code{\link[=RankNorm]{RankNorm()}}. Other transforms and interactions are
 evaluated in R. A variable that is constant for a gene is dropped from that gene's model.
 }
 

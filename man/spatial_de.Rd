@@ -16,7 +16,7 @@ spatial_de(
   family = c("nbinom2", "poisson", "gaussian"),
   spatial = c("gp", "spde", "bym2", "clusters", "none"),
   adjust_neighbors = TRUE,
-  max_overlap_ratio = 1,
+  max_overlap_ratio = Inf,
   targets = NULL,
   library_size = NULL,
   assay = NULL,
@@ -28,7 +28,8 @@ spatial_de(
   subject = NULL,
   replicates = TRUE,
   proportions = NULL,
-  reference = NULL
+  reference = NULL,
+  max_leak_share = 0.5
 )
 }
 \arguments{
@@ -58,21 +59,20 @@ most genes.}
 \item{spatial}{The spatial field: \code{"gp"} (a Gaussian process), \code{"spde"} (its Bayesian form), \code{"bym2"}, \code{"clusters"}
 or \code{"none"}, or a \link{spatial_model} list. \code{"bym2"} and \code{"clusters"} suit ranking genes better than testing them.}
 
-\item{adjust_neighbors}{Whether to add the leakage covariate.}
+\item{adjust_neighbors}{Whether to allow for transcripts that leak in from other cell types.}
 
-\item{max_overlap_ratio}{A gene is not tested in a type if its overlap ratio (see \code{\link[=overlap_ratio_metric]{overlap_ratio_metric()}}) is above
-this. \code{Inf} tests every gene.}
+\item{max_overlap_ratio}{The paper's filter, which is off by default: a gene is not tested in a type if its overlap
+ratio (see \code{\link[=overlap_ratio_metric]{overlap_ratio_metric()}}) is above this.}
 
 \item{targets}{The genes to test. Where an object has symbols beside its row names, either will do. The default is
 every row but controls, antibodies and ids.}
 
-\item{library_size}{The column with the library sizes. The default is each cell's total over the genes of \code{x}, or
-a usual column such as \code{total_counts} if \code{x} has only a part of the panel.}
+\item{library_size}{A column with library sizes, to be used as they are. The default is each cell's own size, or a
+usual column such as \code{total_counts} if \code{x} has only a part of the panel.}
 
 \item{assay}{The assay with the raw counts, if it is not the usual one.}
 
-\item{per_sample}{Whether to fit each sample on its own, for \code{\link[=meta_analysis]{meta_analysis()}}. The overlap filter still pools the
-samples, so that all test the same genes.}
+\item{per_sample}{Whether to fit each sample on its own, for \code{\link[=meta_analysis]{meta_analysis()}}.}
 
 \item{threads}{The number of threads. The default is every core that R may use, or one per worker of \code{BPPARAM}.}
 
@@ -91,6 +91,9 @@ model has only the random terms that you write.}
 \item{proportions}{For spots, each one's shares of the cell types, in any form that \code{\link[=ctsv]{ctsv()}} takes.}
 
 \item{reference}{For spots, each type's mean expression in single cells, as a matrix of genes by types.}
+
+\item{max_leak_share}{A gene is not tested in a type if more than this share of its counts there, or on one side of
+the comparison, leaked in. Its status is then \code{"leakage"}. \code{1} tests every gene.}
 }
 \value{
 A list of class \code{smide_spatial_de}, which holds only data. Read it with
@@ -98,18 +101,20 @@ A list of class \code{smide_spatial_de}, which holds only data. Read it with
 that plots need nothing else; this takes no memory, but a saved fit includes them.
 }
 \description{
-Finds the genes that each cell type changes with a predictor such as its niche. For each type it leaves out the
-genes that are brighter in neighboring cells, adjusts the rest for transcripts that leak in, allows for spatial
+Finds the genes that each cell type changes with a predictor such as its niche. For each type it measures the
+transcripts that leaked in from other types, takes them out of the comparison, allows for spatial
 correlation and for differences between samples, and tests the first term of \code{formula}.
 }
 \section{What is added to the formula}{
 
 \itemize{
-\item The offset \code{log(library_size)}, unless the formula has an offset of its own. The Gaussian family has none: it
-models the counts scaled to the mean library size.
-\item The covariate \code{leakage}: the log of the factor by which a fitted leak from neighbors of other types raises the
-cell's rate, apart from what a field that all types share would do. For the paper's covariate, write
-\code{RankNorm(otherct_expr)} and set \code{adjust_neighbors = FALSE}.
+\item Each cell's own size as an offset: its transcripts without those that leaked in, from the genes that keep their
+level. A \code{library_size} that you name, or an offset in the formula, is used as it is; if the counts show that it
+holds the leak, as a total does, it is shared between the cell and the leak. The Gaussian family models the counts
+scaled to the mean size.
+\item The gene's leak from other types, as \code{\link[=estimate_leakage]{estimate_leakage()}} measures it. It adds to the mean, so the fold change is
+that of the cells' own expression. For the paper's method, write \code{RankNorm(otherct_expr)}, and set
+\code{adjust_neighbors = FALSE} and \code{max_overlap_ratio = 1}.
 \item Random effects that make the subjects the replicates of every term; without enough subjects, the samples; and
 without enough samples, separate pieces of tissue in which the term is constant. A term that varies within the
 units needs three of them. With fewer, the result holds for these samples only. Random terms that you write are

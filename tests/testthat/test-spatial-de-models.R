@@ -1,4 +1,4 @@
-fixed <- "~niche + leakage + offset(log(library_size))"
+fixed <- "~niche + offset(log(library_size))"
 four <- de_tissue(n_samples = 4, n_cells = 800)
 four$cells <- transform(four$cells,
   treated = sample %in% c("sample_1", "sample_2"), label = toupper(sample), age = as.integer(factor(sample))^2
@@ -13,7 +13,7 @@ test_that("the sample terms follow the design", {
   expect_identical(fitted_formula(four), paste(fixed, "+ (1 | sample) + (1 | sample:niche)"))
   expect_match(fitted_formula(four, ~ log(x)), "\\(1 \\| sample\\) \\+ \\(0 \\+ scale\\(log\\(x\\)\\) \\| sample\\)$")
   expect_match(fitted_formula(four, ~treated), "size\\)\\) \\+ \\(1 \\| sample\\)$")
-  expect_identical(unique(de_table(four, ~treated, spatial = "none", max_overlap_ratio = Inf)$df <= 2), TRUE)
+  expect_identical(unique(de_table(four, ~treated, spatial = "none", max_leak_share = 1)$df <= 2), TRUE)
 })
 
 test_that("a treatment without replicates is refused", {
@@ -47,14 +47,14 @@ test_that("a term that one type lacks is reported for the others, with their own
 
 test_that("per_sample fits each sample without the terms that are constant in it, and can be pooled", {
   four$cells$niche[four$cells$sample == "sample_4"] <- "stroma"
-  fit <- de_fit(four, ~ niche + age + (1 | label), per_sample = TRUE, cell_types = "tumor", max_overlap_ratio = Inf)
+  fit <- de_fit(four, ~ niche + age + (1 | label), per_sample = TRUE, cell_types = "tumor", max_leak_share = 1)
   groups <- summary(fit)$cell_types
   expect_identical(groups$status[groups$cell_type == "tumor"], c(rep("tested", 3), "constant_predictor"))
   expect_identical(unique(na.omit(groups$formula)), fixed)
   expect_identical(unique(meta_analysis(fit)$n_samples), 3L)
 
-  split <- de_table(four, per_sample = TRUE, cell_types = "tumor", adjust_neighbors = FALSE, max_overlap_ratio = Inf)
-  alone <- de_table(some_samples(1), cell_types = "tumor", adjust_neighbors = FALSE, max_overlap_ratio = Inf)
+  split <- de_table(four, per_sample = TRUE, cell_types = "tumor", adjust_neighbors = FALSE, library_size = "total_counts")
+  alone <- de_table(some_samples(1), cell_types = "tumor", adjust_neighbors = FALSE, library_size = "total_counts")
   columns <- setdiff(names(alone), "overlap_ratio")
   expect_equal(split[split$sample == "sample_1", columns], alone[columns])
 })

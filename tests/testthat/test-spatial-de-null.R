@@ -23,12 +23,12 @@ test_that("the default call holds its level under a field", {
 })
 
 test_that("the default call holds its level under leakage", {
-  tissues <- null_tissues(field_sd = 0, leakage = 0.2, marker_fraction = 0.5)
+  tissues <- null_tissues(field_sd = 0, leakage = 0.35, marker_fraction = 0.5)
   expect_nominal(null_p_values(tissues))
   unprotected <- null_p_values(tissues[1], spatial = "none", adjust_neighbors = FALSE, max_overlap_ratio = Inf)
   expect_gt(mean(unprotected < 0.05), 0.1)
 })
 
 test_that("the default call holds its level under a field and leakage together", {
-  expect_nominal(null_p_values(null_tissues(field_sd = 0.6, leakage = 0.2, marker_fraction = 0.5)))
+  expect_nominal(null_p_values(null_tissues(field_sd = 0.6, leakage = 0.35, marker_fraction = 0.5)))
 })

@@ -1,12 +1,12 @@
 tissue <- de_tissue(n_samples = 3, n_cells = 900, sample_sd = 0.5)
 
 test_that("a refit repeats the fit, and its simpler models are those of simpler calls", {
-  options <- list(tissue, cell_types = "tumor", max_overlap_ratio = Inf, targets = c("gene_3", "gene_1"))
+  options <- list(tissue, cell_types = "tumor", max_leak_share = 1, targets = c("gene_3", "gene_1"))
   fit <- do.call(de_fit, options)
   one <- fit$models[[1]]
   expect_equal(refit_genes(fit, one, fit$targets)$engine$coefficients, one$fit$engine$coefficients)
   compared <- compare_models(fit, one)
-  naive <- do.call(de_table, c(options, sample = FALSE, spatial = "none", adjust_neighbors = FALSE))
+  naive <- do.call(de_table, c(options, sample = FALSE, spatial = "none", adjust_neighbors = FALSE, library_size = "total_counts"))
   expect_equal(split(compared$p_value, compared$model)[-1], list(
     naive = naive$p_value, spatial = as.data.frame(fit)$p_value
   ))

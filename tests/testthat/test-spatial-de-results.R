@@ -11,7 +11,7 @@ test_that("the table has its columns in order, and adjusts within a type", {
   expect_identical(unique(table$contrast), paste(c("core", "edge", "stroma"), "vs rest"))
   expect_equal(table$p_adjusted, ave(table$p_value, table$cell_type, FUN = function(p) p.adjust(p, "BH")))
   expect_equal(table$n_cells, as.vector(table(tissue$cells$cell_type[tissue$cells$total_counts > 0])[table$cell_type]))
-  expect_identical(is.na(table$field_sd), table$status == "overlap")
+  expect_identical(is.na(table$field_sd), table$status == "leakage")
   expect_identical(data.frame(fit), table)
   expect_identical(vapply(comparison_kinds, function(kind) nrow(as.data.frame(fit, kind)), 0L), 16L * c(
     pairwise = 3L, one_vs_rest = 3L, coefficients = 2L, joint = 1L
@@ -30,7 +30,7 @@ test_that("tidy() has broom's names", {
 test_that("the summary counts genes, not rows", {
   count <- function(rows) colSums(matrix(colSums(matrix(rows %in% TRUE, nrow = 3)) > 0, ncol = 2))
   types <- summary(fit)$cell_types
-  expect_equal(types$filtered, count(table$status == "overlap"))
+  expect_equal(types$filtered, count(table$status == "leakage"))
   expect_equal(types$tested, count(!is.na(table$p_value)))
   expect_equal(types$significant, count(table$p_adjusted < 0.05))
   expect_gt(sum(types$significant), 0)

@@ -9,12 +9,13 @@ use crate::convert::Arguments;
 pub type Builder<'a> = Box<dyn FnOnce() -> Result<Box<dyn Background + 'a>> + Send + 'a>;
 
 /// `call` holds all arguments of the fit.
-pub fn read<'a>(background: &'a Arguments, _call: &'a Arguments) -> Result<Builder<'a>> {
+pub fn read<'a>(background: &'a Arguments, call: &'a Arguments) -> Result<Builder<'a>> {
     match background.value::<String>("kind")?.as_str() {
         "dense" => {
             let dense = read_dense(background)?;
             Ok(Box::new(move || Ok(Box::new(dense))))
         }
+        "leak" => crate::leak::read_background(background, call),
         other => Err(Error::Invalid(format!("unknown kind of background: {other}"))),
     }
 }

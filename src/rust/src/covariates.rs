@@ -2,9 +2,8 @@
 
 use extendr_api::prelude::*;
 use smide_core::batch::map_genes;
-use smide_core::data::counts::{GeneRows, count_non_counts};
+use smide_core::data::counts::count_non_counts;
 use smide_core::data::covariate::{Covariate, Covariates, Source};
-use smide_core::data::leakage::LeakageInputs;
 use smide_core::error::{Error, Result};
 
 use crate::boundary::{in_parallel, respond};
@@ -20,14 +19,6 @@ pub fn read(covariates: &Arguments) -> Result<Vec<Covariate<'_>>> {
 fn read_source(a: &Arguments) -> Result<Source<'_>> {
     Ok(match a.value::<String>("kind")?.as_str() {
         "lag" => Source::Lag { weights: a.sparse("weights")? },
-        "leakage" => Source::Leakage(LeakageInputs {
-            distances: a.sparse("distances")?,
-            sender_types: a.indices("sender_types")?,
-            scale: a.doubles("scale")?,
-            design: a.doubles("design")?,
-            offset: a.doubles("offset")?,
-            log_link: a.value("log_link")?,
-        }),
         "stored" => Source::Stored {
             values: a.sparse("values")?,
             rows: a.indices("rows")?,
@@ -47,14 +38,16 @@ fn rust_covariate_values(arguments: List) -> List {
         let mut values = Doubles::new(cells.len() * genes.len() * covariates.len()).into_robj();
         let columns = in_parallel(a, |progress| {
             let covariates = Covariates::new(covariates, counts, &genes, cells.len());
-            let responses = GeneRows::gather(counts, &genes, &cells);
-            let workspace = || (covariates.workspace(), vec![0.0; cells.len()]);
-            let by_gene = map_genes(genes.len(), progress, workspace, |gene, (work, response)| {
-                let mut columns = vec![0.0; cells.len() * covariates.len()];
-                responses.gene(gene).write_dense(response);
-                covariates.fill(gene, response, work, &mut columns);
-                Ok(columns)
-            });
+            let by_gene = map_genes(
+                genes.len(),
+                progress,
+                || covariates.workspace(),
+                |gene, work| {
+                    let mut columns = vec![0.0; cells.len() * covariates.len()];
+                    covariates.fill(gene, work, &mut columns);
+                    Ok(columns)
+                },
+            );
             let columns: std::result::Result<Vec<_>, _> = by_gene.into_iter().collect();
             columns.map_err(|failure| {
                 Error::Invalid(format!("a covariate failed: {}", failure.status()))

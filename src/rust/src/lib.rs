@@ -9,6 +9,7 @@ mod covariates;
 mod ctsv;
 mod effects;
 mod fit;
+mod leak;
 mod learn;
 mod neighbors;
 mod spatial;
@@ -26,6 +27,7 @@ fn rust_available_threads(arguments: List) -> List {
 extendr_module! {
     mod smiDE;
     use covariates;
+    use leak;
     use neighbors;
     use fit;
     use learn;

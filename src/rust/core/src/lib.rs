@@ -14,6 +14,8 @@ pub mod spatial;
 
 pub mod data;
 
+pub mod leak;
+
 pub mod family;
 
 pub mod random;

@@ -2,7 +2,6 @@
 //! cells x genes matrix ever exists.
 
 use super::counts::{GeneRows, SparseColumns};
-use super::leakage::{Leakage, LeakageInputs, LeakageWorkspace};
 use super::rank::{NormalScores, RankWorkspace};
 use crate::math::simd::{sum, sum_by};
 use crate::vectorized;
@@ -17,8 +16,6 @@ pub enum Source<'a> {
     /// `weights` times the gene's counts. It has a row per modeled cell and a column per column
     /// of the counts.
     Lag { weights: SparseColumns<'a> },
-    /// The fitted leak from neighbors of other types.
-    Leakage(LeakageInputs<'a>),
     /// Values computed beforehand, with the row of each gene and the column of each modeled cell.
     Stored { values: SparseColumns<'a>, rows: Vec<usize>, columns: Vec<usize> },
     /// Modeled cells x genes, by column.
@@ -34,15 +31,11 @@ pub struct CovariateSummary {
     /// The column's value in a cell whose raw value is `mean`.
     pub at_mean: f64,
     pub at_mean_plus_sd: f64,
-    /// For a column that was itself fitted, the covariance that its error adds to the design's
-    /// coefficients. Otherwise it is empty.
-    pub added_covariance: Vec<f64>,
 }
 
 /// A source with its inputs regrouped by gene.
 enum Prepared<'a> {
     Lag { weights: SparseColumns<'a>, senders: Vec<usize>, expression: GeneRows },
-    Leakage { model: Box<Leakage<'a>>, expression: GeneRows },
     Stored(GeneRows),
     Given(&'a [f64]),
 }
@@ -58,7 +51,6 @@ pub struct Covariates<'a> {
 #[derive(Default)]
 pub struct CovariateWorkspace {
     rank: RankWorkspace,
-    leakage: LeakageWorkspace,
 }
 
 impl<'a> Covariates<'a> {
@@ -78,11 +70,6 @@ impl<'a> Covariates<'a> {
                     expression: GeneRows::gather(counts, genes, &senders),
                     senders,
                 }
-            }
-            Source::Leakage(inputs) => {
-                let model = Box::new(Leakage::new(inputs));
-                let expression = GeneRows::gather(counts, genes, model.senders());
-                Prepared::Leakage { model, expression }
             }
             Source::Stored { values, rows, columns } => {
                 Prepared::Stored(GeneRows::gather(values, &rows, &columns))
@@ -108,17 +95,14 @@ impl<'a> Covariates<'a> {
         CovariateWorkspace::default()
     }
 
-    /// Writes one column per covariate for the gene at position `gene` of `genes`, whose raw counts
-    /// in the modeled cells are `response`.
+    /// Writes one column per covariate for the gene at position `gene` of `genes`.
     pub fn fill(
         &self,
         gene: usize,
-        response: &[f64],
         work: &mut CovariateWorkspace,
         columns: &mut [f64],
     ) -> Vec<CovariateSummary> {
         let fill_one = |((source, rank), column): (&(Prepared, bool), &mut [f64])| {
-            let mut added_covariance = Vec::new();
             match source {
                 Prepared::Lag { weights, senders, expression } => {
                     column.fill(0.0);
@@ -128,10 +112,6 @@ impl<'a> Covariates<'a> {
                             column[cell as usize] += weight * count;
                         }
                     }
-                }
-                Prepared::Leakage { model, expression } => {
-                    added_covariance =
-                        model.fill(expression.gene(gene), response, &mut work.leakage, column);
                 }
                 Prepared::Stored(values) => values.gene(gene).write_dense(column),
                 Prepared::Given(values) => {
@@ -143,13 +123,7 @@ impl<'a> Covariates<'a> {
             if *rank {
                 probes = self.scores.transform(column, probes, &mut work.rank);
             }
-            CovariateSummary {
-                mean,
-                sd,
-                at_mean: probes[0],
-                at_mean_plus_sd: probes[1],
-                added_covariance,
-            }
+            CovariateSummary { mean, sd, at_mean: probes[0], at_mean_plus_sd: probes[1] }
         };
         self.sources
             .iter()

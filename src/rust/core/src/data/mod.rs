@@ -3,7 +3,5 @@
 pub mod background;
 pub mod counts;
 pub mod covariate;
-mod lags;
-pub mod leakage;
 pub mod overlap;
 pub mod rank;

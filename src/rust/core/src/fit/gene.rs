@@ -87,7 +87,7 @@ impl<'a> Workspace<'a> {
             self.loader.load_background(position, &mut **background, fit)?;
         }
         let (covariates, work) = (self.genes.covariates, &mut self.covariates);
-        let fill = |values: &[f64], out: &mut [f64]| covariates.fill(position, values, work, out);
+        let fill = |out: &mut [f64]| covariates.fill(position, work, out);
         let dropped = self.loader.load_covariates(fill, &mut self.pilot, fit);
 
         let separation = self.run_pilots()?;

@@ -160,7 +160,7 @@ impl<'a> Loader<'a> {
     /// coefficients of the covariates that are constant, or repeat other predictors.
     pub fn load_covariates(
         &mut self,
-        fill: impl FnOnce(&[f64], &mut [f64]) -> Vec<CovariateSummary>,
+        fill: impl FnOnce(&mut [f64]) -> Vec<CovariateSummary>,
         pilot: &mut Laplace,
         fit: &mut GeneFit,
     ) -> Vec<usize> {
@@ -168,7 +168,7 @@ impl<'a> Loader<'a> {
         if self.model.n_covariates == 0 {
             return Vec::new();
         }
-        fit.covariates = fill(&self.given_response, &mut self.given_covariates);
+        fit.covariates = fill(&mut self.given_covariates);
         reorder(&self.given_covariates, order, &mut self.gene.covariates);
         let dependent = dependent_columns(&pilot.fixed_gram(&self.gene, |_| 1.0));
         let dropped: Vec<usize> =

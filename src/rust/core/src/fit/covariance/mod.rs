@@ -44,12 +44,6 @@ pub fn summarize(
         Some(_) => summarize_mixed(model, laplace, gene, optimum, held, fit)?,
         None => summarize_fixed(model, laplace, gene, optimum, fit)?,
     }
-    for added in fit.covariates.iter().map(|covariate| &covariate.added_covariance) {
-        let columns = fit.covariance.chunks_exact_mut(model.n_coefficients());
-        for (column, added) in columns.zip(added.chunks_exact(model.n_shared.max(1))) {
-            add_scaled(column, 1.0, added);
-        }
-    }
     Ok(())
 }
 
