@@ -85,7 +85,7 @@ wide_calls <- function() {
       list(results(fit, c("pairwise", "one.vs.rest", "model_summary")), test_contrasts(fit, "joint"))
     }
   }
-  one_call <- function(x, ...) spatial_de(x, ~niche, ..., cell_types = "tumor", max_overlap_ratio = Inf, threads = 1)
+  one_call <- function(x, ...) spatial_de(x, ~niche, ..., cell_types = "tumor", max_leak_share = 1, threads = 1)
   list(
     `smi_de(), nbinom2` = steps(), `smi_de(), poisson` = steps("poisson"), `smi_de(), gaussian` = steps("gaussian"),
     `smi_de(), random intercept` = steps(random = "(1 | sample)"),
@@ -163,7 +163,7 @@ job_million <- function() {
     table <- as.data.frame(spatial_de(tissue$counts, ~niche, tissue$cells, threads = 2))
   }))
   # The peer fits two genes in each type, with no field, leakage or sample term.
-  fitted <- table[table$status != "overlap", ]
+  fitted <- table[table$status != "leakage", ]
   peer <- cpu_seconds(for (rows in split(fitted, fitted$cell_type)) {
     cells <- tissue$cells[tissue$cells$cell_type == rows$cell_type[1] & tissue$cells$total_counts > 0, ]
     counts <- as.matrix(tissue$counts[utils::tail(rows$target, 2), cells$cell_ID])
