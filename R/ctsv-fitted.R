@@ -24,7 +24,8 @@ pattern_panels <- function(analysis, target, tests, named = FALSE, samples = NUL
   panels$q_value <- tests$q_value[match(panels$cell_type, tests$cell_type)]
   panels <- panels[!is.na(panels$q_value + panels$p_value) & panels$sample %in% (samples %||% panels$sample), ]
   if (!named && nrow(panels) > 0) {
-    panels <- panels[panels$q_value < threshold | panels$type == panels$type[order(panels$q_value, panels$p_value)[1]], ]
+    nearest <- panels$type[order(panels$q_value, panels$p_value)[1]]
+    panels <- panels[panels$q_value < threshold | panels$type == nearest, ]
   }
   if (is.null(samples)) {
     # Each type first gets its strongest sample.

@@ -121,7 +121,8 @@ untested_notes <- function(types) {
   reasons <- c(
     absent_type = "no spot holds any", too_few_spots = "too few spots for this many types",
     rare_type = paste0(
-      sprintf("too rare. A type needs %d spots of one sample that hold at least %g%% of it", min_type_spots, 100 * min_type_share),
+      "too rare. A type needs ", min_type_spots, " spots of one sample that hold at least ", 100 * min_type_share,
+      "% of it",
       if (length(rare) > 0) paste0(", and there are ", toString(rare))
     )
   )

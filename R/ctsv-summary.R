@@ -53,7 +53,8 @@ ctsv_facts <- function(analysis) {
   subjects <- unique(analysis[["study"]][["subject"]])
   c(
     Data = paste0(
-      n_of(length(analysis$targets), "gene"), " and ", n_of(sum(is_used), if (analysis$single_cells) "cell" else "spot"),
+      n_of(length(analysis$targets), "gene"), " and ",
+      n_of(sum(is_used), if (analysis$single_cells) "cell" else "spot"),
       " in ", n_of(nlevels(analysis$spots$sample), "sample"), from(sources$sample),
       if (!is.null(subjects)) paste0(" from ", n_of(length(subjects), "subject"), from(sources$subject)),
       if (!all(is_used)) paste0("; ", sum(!is_used), " more left out")

@@ -140,7 +140,8 @@ describe_sizes <- function(given, tissue, bending) {
   paste0(
     if (is.null(column)) paste("totals over", sum(tissue$is_gene), "genes") else paste("the column", column),
     if (length(bending) > 0) {
-      paste0(", less ", length(bending), " with a strong pattern (", toString(utils::head(bending, 4)), if (length(bending) > 4) ", ...", ")")
+      named <- c(utils::head(bending, 4), if (length(bending) > 4) "...")
+      paste0(", less ", length(bending), " with a strong pattern (", toString(named), ")")
     }
   )
 }

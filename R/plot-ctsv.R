@@ -89,7 +89,9 @@ plot_ctsv_pattern <- function(x, target, cell_types = NULL, samples = NULL, thre
     if (length(others) > 0) paste0("Also tested: ", toString(others, 90), ".")
   )
   patchwork::wrap_plots(maps[lengths(maps) > 0], nrow = 1) +
-    patchwork::plot_annotation(ctsv_labels(tests, target), caption = paste(caption, collapse = " "), theme = theme_smide())
+    patchwork::plot_annotation(ctsv_labels(tests, target),
+      caption = paste(caption, collapse = " "), theme = theme_smide()
+    )
 }
 
 spot_map <- function(points, layers, scale, title) {

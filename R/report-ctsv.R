@@ -109,7 +109,8 @@ paper_methods <- function(analysis) {
 
 attribution_methods <- function(analysis) {
   paste0(
-    "Each type got score tests for spatial patterns (", ctsv_facts(analysis)[["Patterns"]], "), joined by the Cauchy rule",
+    "Each type got score tests for spatial patterns (", ctsv_facts(analysis)[["Patterns"]],
+    "), joined by the Cauchy rule",
     if (!analysis$single_cells) {
       paste0(
         ". The type that best explained a pattern was given a smooth surface, and the others were tested given it, ",

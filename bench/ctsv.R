@@ -51,5 +51,5 @@ spots <- function() {
   print_table(rbind(time_size(500, 2000), time_size(5000, 400), time_size(50000, 100)), "Simulated spots, 6 types")
 }
 
-invisible(milliseconds_per_gene(simulate_spots(5))) # loads Matrix
+invisible(milliseconds_per_gene(simulate_spots(20))) # loads Matrix
 run_jobs(list(peer = peer, spots = spots))

@@ -195,7 +195,8 @@ isotropic <- function() {
       result <- test_spots(spots, patterns = patterns)
       mean(by_gene((result$q_value < 0.05) %in% TRUE, result)[spots$truth])
     }
-    data.frame(Pattern = pattern, Effect = effect, All = found("all"), Axes = found("axes"), Isotropic = found("isotropic"))
+    kinds <- c(All = "all", Axes = "axes", Isotropic = "isotropic")
+    data.frame(Pattern = pattern, Effect = effect, lapply(kinds, found))
   }
   print_table(
     rbind(power("hot_spot", 2.5), power("hot_spot", 3.5), power("linear", 0.3), power("periodic", 1)),
@@ -256,7 +257,8 @@ liver <- function() {
   at <- cbind(match(hits$target, rownames(reference)), match(hits$cell_type, colnames(reference)))
   igkc <- result[result$target == "IGKC" & result$q_value %in% hits$q_value, ]
   print_table(title = "Calls without a reference", data.frame(
-    Calls = nrow(hits), `Under a tenth of the top type` = sum((reference / apply(reference, 1, max))[at] < 0.1, na.rm = TRUE),
+    Calls = nrow(hits),
+    `Under a tenth of the top type` = sum((reference / apply(reference, 1, max))[at] < 0.1, na.rm = TRUE),
     `IGKC is called in` = toString(igkc$cell_type), check.names = FALSE
   ))
 }
@@ -298,7 +300,8 @@ any_direction <- function(coords) {
 
 # A Gaussian process with an SD of 1.2, as a sum of random waves.
 smooth_pattern <- function(coords) {
-  phases <- scale(coords) %*% matrix(stats::rnorm(60, sd = 1.5), 2) + rep(stats::runif(30, 0, 2 * pi), each = nrow(coords))
+  phases <- scale(coords) %*% matrix(stats::rnorm(60, sd = 1.5), 2) +
+    rep(stats::runif(30, 0, 2 * pi), each = nrow(coords))
   1.2 * drop(scale(rowSums(cos(phases))))
 }
 
@@ -309,12 +312,14 @@ types <- function() {
   cases <- expand.grid(Proportions = c("Exact", "Noisy"), Pattern = names(changes), Spots = names(layouts))[3:1]
   scores <- lapply(seq_len(nrow(cases)), function(case) {
     layout <- layouts[[cases$Spots[case]]]
-    given <- if (cases$Proportions[case] == "Noisy") estimate_proportions(layout$proportions, 30) else layout$proportions
+    given <- layout$proportions
+    if (cases$Proportions[case] == "Noisy") given <- estimate_proportions(given, 30)
     result <- test_added(layout, 100, changes[[cases$Pattern[case]]], given)
     called <- by_gene((result$q_value < 0.05) %in% TRUE, result)
     data.frame(
       Found = mean(called[, 2]), `Calls in another type` = sum(called[, -2]) / sum(called),
-      `Other types with p < 0.05` = mean(by_gene(result$p_value, result)[, -2] < 0.05, na.rm = TRUE), check.names = FALSE
+      `Other types with p < 0.05` = mean(by_gene(result$p_value, result)[, -2] < 0.05, na.rm = TRUE),
+      check.names = FALSE
     )
   })
   print_table(cbind(cases, do.call(rbind, scores)), "A strong pattern in one type, q < 0.05")

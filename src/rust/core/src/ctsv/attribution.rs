@@ -20,6 +20,9 @@ use crate::vectorized;
 
 /// The p-value below which a type can get a surface.
 const ENTRY: f64 = 0.01;
+/// So can one with a p-value below the first of these, and below the second without the allowances.
+const HINT: f64 = 0.15;
+const CLEAR_ENTRY: f64 = 1e-4;
 const MAX_SURFACES: usize = 4;
 /// The first surface is tried on at most this many types: those with at least half of the best
 /// type's log p-value.
@@ -142,14 +145,15 @@ impl Search<'_> {
         let latest = loop {
             let mut given = Given::new(self.gene, &fit, None)?;
             let latest = self.test_others(&given, &fit, &entries)?;
-            let enters =
-                best_entry(&latest, &entries).is_some_and(|next| next.scores.p_value < ENTRY);
-            if !enters || entries.len() == MAX_SURFACES {
+            let best = best_entry(&latest, &entries).map_or(1.0, |next| next.scores.p_value);
+            if best >= HINT || entries.len() == MAX_SURFACES {
                 break latest;
             }
-            // The allowances flatten the differences between the types that could enter.
+            // The allowances flatten the differences between the types that could enter, and can
+            // hide a type whose pattern the surfaces so far have taken up.
             given.allow = false;
             let next = best_entry(&self.test_others(&given, &fit, &entries)?, &entries);
+            let next = next.filter(|next| best < ENTRY || next.scores.p_value < CLEAR_ENTRY);
             let Some(next) = next else { break latest };
             fit = self.gene.fit(self.with_surface(fit.point, &next))?;
             entries.push(next);

@@ -238,9 +238,9 @@ impl Gene<'_> {
     ) -> Option<(Point, Expansion)> {
         let floor = log_posterior(&from.point, &from.spots, precisions) - 1.0;
         let longest = (MAX_STEP / step.norm_l2()).min(1.0);
+        let step: Vec<_> = step.iter().copied().collect();
         (0..MAX_HALVINGS).find_map(|halvings| {
             let length = longest * 0.5f64.powi(halvings as i32);
-            let step: Vec<_> = step.iter().copied().collect();
             let at = self.nuisance.moved(&from.point.at, &step, nuisance, length);
             let point = Point { at, ..from.point.clone() };
             let spots = self.expand(&point);
