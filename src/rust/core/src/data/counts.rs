@@ -136,3 +136,35 @@ impl Band {
         band
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chosen_genes_and_cells_come_back_in_the_order_asked_for() {
+        let dense = [[1.0, 0.0, 2.0, 0.0], [0.0, 0.0, 0.0, 0.0], [3.0, 4.0, 0.0, 5.0]];
+        let counts = SparseColumns {
+            n_rows: 4,
+            starts: &[0, 2, 2, 5],
+            rows: &[0, 2, 0, 1, 3],
+            values: &[1.0, 2.0, 3.0, 4.0, 5.0],
+        };
+        assert_eq!(counts.filled_columns(), [0, 2]);
+        let (genes, cells) = ([3, 0, 2], [2, 1, 0]);
+        for threads in 1..=4 {
+            let gather = |_: &_| Ok(GeneRows::gather(counts, &genes, &cells));
+            let rows = crate::batch::supervise(threads, |_| true, gather).unwrap();
+            for (position, gene) in genes.into_iter().enumerate() {
+                let mut ours = [f64::NAN; 3];
+                rows.gene(position).write_dense(&mut ours);
+                assert_eq!(ours, cells.map(|cell| dense[cell][gene]));
+            }
+        }
+    }
+
+    #[test]
+    fn values_that_are_not_counts_are_counted() {
+        assert_eq!(count_non_counts(&[0.0, 3.0, -1.0, -0.5, 2.5, 1e15]), [2, 2]);
+    }
+}

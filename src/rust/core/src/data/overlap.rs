@@ -117,3 +117,29 @@ pub fn overlap(counts: SparseColumns, cells: &Cells, adjacency: &Adjacency) -> O
         neighbors_per_cell: degrees.iter().sum::<usize>() as f64 / types.len() as f64,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn means_are_those_worked_by_hand() {
+        // Five cells in a row, each next to those beside it. The last has no label.
+        let points = [0.0, 1.0, 2.0, 3.0, 4.0].map(|x| [x, 0.0]);
+        let counts = SparseColumns {
+            n_rows: 1,
+            starts: &[0, 1, 2, 3, 4, 5],
+            rows: &[0; 5],
+            values: &[1.0, 2.0, 4.0, 8.0, 16.0],
+        };
+        let scale = &[1.0, 1.0, 3.0, 1.0, 1.0];
+        let cells = Cells { columns: &[0, 1, 2, 3, 4], scale, types: &[0, 0, 1, 0, 2], n_types: 2 };
+        let adjacency = Adjacency::Radius(Neighborhoods::new(&points, &[0; 5], 1.5));
+        let ours = overlap(counts, &cells, &adjacency);
+        let ours = [&ours.own_mean[..], &ours.neighbor_mean, &[ours.neighbors_per_cell]].concat();
+        let by_hand = [11.0 / 3.0, 12.0, (12.0 + (12.0 + 16.0) / 2.0) / 3.0, 5.0, 1.6];
+        for (ours, by_hand) in ours.iter().zip(by_hand) {
+            assert!((ours - by_hand).abs() < 1e-12, "{ours} {by_hand}");
+        }
+    }
+}

@@ -117,3 +117,23 @@ fn counting_sort(entries: &[u64], sorted: &mut [u64], key: impl Fn(u64) -> usize
         *slot += 1;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scores_are_those_of_mean_ranks() {
+        // Signs, zeros, ties, and values that differ only in their low bits.
+        let value = |i: i32| f64::from(i * 37 % 23 - 6) * (1.0 + 1e-9 * f64::from(i % 3));
+        let values: Vec<f64> = (0..500).map(value).collect();
+        let mut ours = values.clone();
+        NormalScores::new(500).transform(&mut ours, [0.0; 2], &mut RankWorkspace::default());
+        for (ours, value) in ours.iter().zip(&values) {
+            let below = values.iter().filter(|other| *other < value).count() as f64;
+            let tied = values.iter().filter(|other| *other == value).count() as f64;
+            let share = (below + (tied + 1.0) / 2.0 - 0.375) / 500.25;
+            assert!((ours - Normal::standard().inverse_cdf(share)).abs() < 1e-9, "{value}");
+        }
+    }
+}

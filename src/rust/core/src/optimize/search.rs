@@ -71,7 +71,7 @@ pub enum Stop {
     Converged,
     /// The last step was short, and is left to extrapolation.
     Extrapolated,
-    /// Steps promised a little, but none gained.
+    /// Steps promised a gain but brought none, until the trust region closed.
     Stalled,
 }
 
@@ -143,7 +143,12 @@ pub fn maximize<O: Objective>(
         if is_near && !was_rejected && best.error <= search.tolerance.last_error {
             let (remaining_step, remaining_gain) =
                 if is_short { (step, gain) } else { (no_step, 0.0) };
-            let stop = if is_flat { Stop::Converged } else { Stop::Extrapolated };
+            let is_hemmed_in = !is_short && search.radius < tolerance.longest_remainder;
+            let stop = match (is_hemmed_in, is_flat) {
+                (true, _) => Stop::Stalled,
+                (false, true) => Stop::Converged,
+                (false, false) => Stop::Extrapolated,
+            };
             return Ok(Optimum { point: best, remaining_step, remaining_gain, evaluations, stop });
         }
         if is_flat && was_rejected && search.tolerance.last_error > PRECISE {
@@ -244,10 +249,10 @@ mod tests {
     }
 
     #[test]
-    fn a_gradient_that_misleads_is_a_failure() {
+    fn a_gradient_that_misleads_is_never_taken_for_convergence() {
         let start = vec![Parameter::signed(1.0, 10.0); 2];
         let tolerance = Tolerance { gain: 1e-7, ..TOLERANCE };
         let found = maximize(&mut Valley { bias: 5.0 }, start, tolerance);
-        assert!(found.is_err_and(|failure| failure == Failure::NotConverged));
+        assert_eq!(found.map_or(Stop::Stalled, |found| found.stop), Stop::Stalled);
     }
 }
