@@ -8,8 +8,8 @@
 
 n_depth_knots <- 40
 max_field_ratio <- 20
-# Errors in the depth blur the layers, and let a region that follows them seem to cross them. The field is made this much
-# longer than it was fitted; the factor is set by simulation.
+# Errors in the depth blur the layers, and let a region that follows them seem to cross them. The field is made this
+# much longer than it was fitted; the factor is set by simulation.
 ratio_margin <- 1.3
 # What a spline's bending energy costs, relative to its squared slope, in squared errors of one pair.
 bending_weight <- 50

@@ -20,7 +20,8 @@ learn_field_shapes <- function(tissue, models, plan, threads) {
     by_detection <- order(-Matrix::rowSums(counts != 0), rownames(counts), method = "radix")
     counts <- counts[utils::head(by_detection, 300), , drop = FALSE]
     coords <- tissue$coords[cells, , drop = FALSE]
-    learn_field_shape(counts, tissue$library_size[cells], coords, tissue$type[cells], reported_levels(plan, cells), threads)
+    level <- reported_levels(plan, cells)
+    learn_field_shape(counts, tissue$library_size[cells], coords, tissue$type[cells], level, threads)
   })
   Filter(length, shapes)
 }
@@ -46,24 +47,24 @@ reported_levels <- function(plan, cells) {
 # The field of `one` model, built again on the coordinates in which it is round.
 warped_field <- function(one, tissue, shapes, threads) {
   field <- one$model$field
-  members <- split(seq_along(one$cells), tissue$sample[one$cells], drop = TRUE)
-  sections <- intersect(names(shapes), names(members))
-  if (length(sections) == 0 || !can_warp(one, tissue)) {
+  if (length(shapes) == 0 || !can_warp(one, tissue)) {
     return(field)
   }
+  members <- split(seq_along(one$cells), tissue$sample[one$cells], drop = TRUE)
   coords <- field$coords
-  for (section in sections) {
+  for (section in intersect(names(shapes), names(members))) {
     coords[members[[section]], ] <- warp_coordinates(shapes[[section]], coords[members[[section]], , drop = FALSE])
   }
   replace(build_field(field$spec, coords, field$sample, NULL, threads), "is_warped", TRUE)
 }
 
-# `counts` is genes x cells, of one section. Cells of one `type` share a field, and within it those of one `level` a mean.
-# Returns NULL for a round field, and otherwise a warp for `warp_coordinates()`.
+# `counts` is genes x cells, of one section. Cells of one `type` share a field, and those that also share
+# a `level` have one mean. Returns NULL for a round field, and otherwise a warp for `warp_coordinates()`.
 learn_field_shape <- function(counts, size, coords, type, level, threads = 1L) {
   residuals <- shape_residuals(counts, size, paste(type, level))
   axes <- section_axes(coords)
-  if (nrow(residuals) < min_shape_genes || is.null(axes)) {
+  n_places <- sum(!duplicated(drop(coords %*% c(1, 1i))))
+  if (nrow(residuals) < min_shape_genes || is.null(axes) || n_places < max(100, nrow(coords) / 4)) {
     return(NULL)
   }
   places <- section_places(axes, coords)

@@ -2,7 +2,9 @@
 # the data matters.
 
 # At most `n` of the `values`, evenly spaced.
-evenly_spaced <- function(values, n) if (length(values) > n) values[round(seq(1, length(values), length.out = n))] else values
+evenly_spaced <- function(values, n) {
+  if (length(values) > n) values[round(seq(1, length(values), length.out = n))] else values
+}
 
 # Rows of the counts.
 learning_genes <- function(tissue, n) {

@@ -25,9 +25,13 @@ learn_model_priors <- function(one, tissue, learned, threads) {
   sizes <- learning_sizes[[if (is.null(one$model$field)) "plain" else "field"]]
   one <- with_learned(thin_group(one, tissue, sizes[["cells"]], threads), tissue, learned, threads)
   extras <- model_extras(one, learned, threads)
-  fit_genes <- function(model, n_genes) fit_learning_genes(replace(one, "model", list(model)), tissue, n_genes, extras, threads)
-  units <- learn_unit_priors(one$model, function(model) fit_genes(model, sizes[["unit_genes"]]))
-  list(units = units, effects = learn_effect_priors(fit_genes(with_unit_priors(one$model, units), sizes[["effect_genes"]])))
+  fit_genes <- function(model, n_genes, keep_effects = FALSE) {
+    stated <- c(extras, list(keep_effects = keep_effects))
+    fit_learning_genes(replace(one, "model", list(model)), tissue, n_genes, stated, threads)
+  }
+  units <- learn_unit_priors(one$model, fit_genes, sizes[["unit_genes"]])
+  pilot <- fit_genes(with_unit_priors(one$model, units), sizes[["effect_genes"]])
+  list(units = units, effects = learn_effect_priors(pilot))
 }
 
 # `one` model as it is fitted and stored, with all that has been learned so far.

@@ -61,7 +61,8 @@ learned_notes <- function(fit, by_model) {
 describe_field_shapes <- function(shapes, named) {
   if (length(shapes) > 0) {
     each <- vapply(shapes, function(warp) {
-      sprintf("%.1f times as long as wide, along %s layers", warp$ratio, if (is.null(warp$knots)) "straight" else "curved")
+      course <- if (is.null(warp$knots)) "straight" else "curved"
+      sprintf("%.1f times as long as wide, along %s layers", warp$ratio, course)
     }, "")
     if (named) each <- paste0(each, " in ", names(shapes))
     more <- if (length(each) > 3) sprintf("; and stretched in %d more samples", length(each) - 3)

@@ -75,16 +75,16 @@ check_calibration <- function(fit, comparison = NULL, term = NULL, n_genes = 600
     null <- list(counts = simulate_null_genes(plan), model = plan$model, extras = list())
     if (inherits(fit, "smide_spatial_de") && has_leakage(fit)) null <- leaky_null_study(null, plan$gene_means, fit, one, threads)
     plan$model <- null$model
-    fit_genes <- function(model, genes = seq_len(n_genes), once = FALSE) {
-      cells <- seq_along(model$rows)
-      fit_model(model, null$counts, cells, genes, model$response_scale, FALSE, threads, verbose, call, null$extras, once)
+    fit_genes <- function(model, n_fitted, learning = TRUE, keep_effects = FALSE) {
+      fit_model(model, null$counts, seq_along(model$rows), evenly_spaced(seq_len(n_genes), n_fitted),
+        model$response_scale, FALSE, threads, verbose, call, c(null$extras, list(keep_effects = keep_effects)), learning
+      )
     }
     if (!is.null(plan$model[["moderation"]])) {
-      learning <- evenly_spaced(seq_len(n_genes), plan$model$moderation$priors[[1]]$n_genes)
-      moderation <- learn_unit_priors(plan$model, function(model) fit_genes(model, learning, TRUE))
-      plan$model$moderation <- moderation %||% plan$model$moderation
+      units <- learn_unit_priors(plan$model, fit_genes, plan$model$moderation$priors[[1]]$n_genes)
+      plan$model <- with_unit_priors(plan$model, units)
     }
-    null_fit <- fit_genes(plan$model)
+    null_fit <- fit_genes(plan$model, n_genes, learning = FALSE)
     tidy <- tidy_contrasts(null_fit, comparison, term, call = call)
     table <- fold_change_table(tidy, plan$model$family)
     c(list(mean_count = plan$gene_means[match(tidy$target, null_fit$targets)]), table[null_test_columns])

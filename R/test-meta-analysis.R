@@ -69,7 +69,8 @@ meta_analysis <- function(fits, comparison = NULL, term = NULL, by = NULL, contr
     estimates <- spread(estimate, 0)
     variances <- spread(se^2, Inf)
     pooled <- pool_effects(estimates, variances, method)
-    if (moderate && method == "random") moderate_pooled(pooled, estimates, variances, effects[!duplicated(group), ]) else pooled
+    labels <- effects[!duplicated(group), keys]
+    if (moderate && method == "random") moderate_pooled(pooled, estimates, variances, labels) else pooled
   }
   pooled <- pool(effects$log2_fold_change, effects$se)
   has_difference <- all(c("difference", "difference_se") %in% names(effects))

@@ -21,14 +21,14 @@ learn_effect_priors <- function(fit) {
   })
 }
 
-# Each `estimate` per SD, the `scale` that made it so, and the `se` with which a normal test has the p-value of the t test.
+# Each `estimate` per SD of a number, and the `se` with which a normal test has the p-value of the t test.
 standard_effects <- function(tidy, fit, term) {
   numbers <- intersect(fit$model$terms[[term]], names(fit$model$numbers))
   steps <- lapply(numbers, function(number) abs(number_summary(fit, number, "step")))
   scale <- rep_len(Reduce(`*`, steps, 1), length(fit$targets))[match(tidy$target, fit$targets)]
   statistic <- pmax(abs(tidy$log_fold_change / tidy$log_fold_change_se), 1e-3)
   normal <- -stats::qnorm(stats::pt(-statistic, tidy$df, log.p = TRUE), log.p = TRUE)
-  list(estimate = scale * tidy$log_fold_change, se = scale * tidy$log_fold_change_se * statistic / normal, scale = scale)
+  list(estimate = scale * tidy$log_fold_change, se = scale * tidy$log_fold_change_se * statistic / normal)
 }
 
 # Estimates x components, each row up to a factor.

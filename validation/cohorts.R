@@ -1,5 +1,5 @@
 # Small cohorts and layered tissue, beside pseudobulk edgeR and limma-voom on the same data.
-# Rscript validation/cohorts.R [patients] [cells] [few_genes] [meta] [cortex] [her2] [layers] [turning]
+# Rscript validation/cohorts.R [patients] [cells] [compact] [few_genes] [meta] [cortex] [her2] [layers] [turning]
 
 source("bench/common.R")
 library(smiDE)
@@ -34,16 +34,19 @@ draw_fields <- function(cells, sd) {
   fields
 }
 
-# 15% of the genes change 1.5- to 2-fold per unit of `predictor`. Patients differ with a typical SD of 0.15, and so
-# do their effects, by `effect_sd`. These SDs vary between genes, are larger in sparse ones, and are four times as
-# large in 5%. `other` is added to the log means.
-cohort_genes <- function(cells, predictor, n_genes, field_sd = 0, effect_sd = 0, other = 0, outlier = 4) {
+# 15% of the genes change by a `fold` in that range per unit of `predictor`. Patients differ with a typical SD of 0.15,
+# and their effects by `effect_sd`. These SDs vary between genes, are larger in sparse ones, and are four times as large
+# in 5%. `other` is added to the log means.
+cohort_genes <- function(cells, predictor, n_genes, field_sd = 0, effect_sd = 0, other = 0, fold = c(1.5, 2)) {
   by_gene <- function(sd) sd * stats::rlnorm(n_genes, 0, 0.4)
   log_mean <- stats::runif(n_genes, log(0.02), log(3))
-  spread <- exp(-0.1 * (log_mean - mean(log_mean))) * ifelse(stats::runif(n_genes) < 0.05, outlier, 1)
+  spread <- exp(-0.1 * (log_mean - mean(log_mean))) * ifelse(stats::runif(n_genes) < 0.05, 4, 1)
   patient <- factor(cells$sample)
-  by_patient <- function(sd) (matrix(stats::rnorm(n_genes * nlevels(patient)), n_genes) * by_gene(sd) * spread)[, patient]
-  truth <- (stats::runif(n_genes) < 0.15) * sample(c(-1, 1), n_genes, TRUE) * log(stats::runif(n_genes, 1.5, 2))
+  by_patient <- function(sd) {
+    (matrix(stats::rnorm(n_genes * nlevels(patient)), n_genes) * by_gene(sd) * spread)[, patient]
+  }
+  direction <- (stats::runif(n_genes) < 0.15) * sample(c(-1, 1), n_genes, TRUE)
+  truth <- direction * log(stats::runif(n_genes, fold[1], fold[2]))
   centered <- rep(predictor - mean(predictor), each = n_genes)
   eta <- log_mean + by_patient(0.15) + (truth + by_patient(effect_sd)) * centered + other
   if (field_sd > 0) eta <- eta + draw_fields(cells, by_gene(field_sd))
@@ -88,22 +91,26 @@ score <- function(p_value, truth) {
 # `study()` returns the `truth` and the `p_values` of smiDE, edgeR and voom. Each design has its own seed.
 compare <- function(label, n_studies, study) {
   set.seed(sum(utf8ToInt(label)))
-  scores <- replicate(ceiling(effort * n_studies), with(study(), apply(p_values, 2, score, truth)))
+  scores <- replicate(ceiling(effort * n_studies), {
+    one <- study()
+    apply(one$p_values, 2, score, one$truth)
+  })
   shown <- apply(100 * rowMeans(scores, dims = 2), 1, function(values) {
     paste(sprintf(if (max(values) < 1) "%.2f" else "%.1f", values), collapse = " / ")
   })
-  data.frame(Design = label, as.list(stats::setNames(shown, c("Power", "FDR", "At 0.05", "At 0.001"))), check.names = FALSE)
+  names(shown) <- c("Power", "FDR", "At 0.05", "At 0.001")
+  data.frame(Design = label, as.list(shown), check.names = FALSE)
 }
 
-between_patients <- function(sizes, field_sd = 0, outlier = 4) {
+between_patients <- function(sizes, field_sd = 0, fold = c(1.5, 2)) {
   cells <- cohort_cells(sizes)
-  data <- cohort_genes(cells, cells$group == "b", 1000, field_sd, outlier = outlier)
+  data <- cohort_genes(cells, cells$group == "b", 1000, field_sd, fold = fold)
   list(truth = data$truth, p_values = cbind(own_tests(data, ~group), peer_tests(data$counts, cells, ~group, "sample")))
 }
 
-within_patients <- function(sizes, field_sd = 0, outlier = 4) {
+within_patients <- function(sizes, field_sd = 0, fold = c(1.5, 2)) {
   cells <- cohort_cells(sizes)
-  data <- cohort_genes(cells, cells$niche == "b", 1000, field_sd, 0.15, outlier = outlier)
+  data <- cohort_genes(cells, cells$niche == "b", 1000, field_sd, 0.15, fold = fold)
   peers <- peer_tests(data$counts, cells, ~ sample + niche, c("sample", "niche"))
   list(truth = data$truth, p_values = cbind(own_tests(data, ~niche), peers))
 }
@@ -118,7 +125,12 @@ balanced_designs <- function() {
     label <- sprintf("Niche in %d%s", n, if (field_sd > 0) ", field" else "")
     compare(label, 6, function() within_patients(rep(300, n), field_sd))
   }, designs$field_sd, rep(c(3, 5, 8), each = 2))
-  print_table(do.call(rbind, c(between, within)), "Patients of 300 cells; percent for smiDE / edgeR / voom")
+  larger <- list(
+    compare("2 v 2, 2- to 4-fold", 6, function() between_patients(rep(300, 4), 0, c(2, 4))),
+    compare("2 v 2, field, 2- to 4-fold", 6, function() between_patients(rep(300, 4), 0.4, c(2, 4))),
+    compare("Niche in 3, field, 2- to 4-fold", 6, function() within_patients(rep(300, 3), 0.4, c(2, 4)))
+  )
+  print_table(do.call(rbind, c(between, within, larger)), "Patients of 300 cells; percent for smiDE / edgeR / voom")
 }
 
 # A state of each cell changes every gene, and is higher in one group. The peers get each patient's mean of it.
@@ -171,14 +183,29 @@ cell_level_designs <- function() {
   ), "Where sums lose information; percent for smiDE / edgeR / voom")
 }
 
+# Null genes for one compact niche against three that lie in thin stripes, under a field.
+compact_niche <- function() {
+  set.seed(1)
+  p_values <- replicate(ceiling(3 * effort), simplify = FALSE, {
+    cells <- cohort_cells(rep(600, 4))
+    is_compact <- (cells$x - 0.3)^2 + (cells$y - 0.3)^2 < 0.03
+    cells$niche <- ifelse(is_compact, "patch", letters[1 + floor(12 * cells$x) %% 3])
+    data <- cohort_genes(cells, 0 * cells$x, 1000, 0.5)
+    table <- as.data.frame(quiet_de(data, ~niche), "pairwise")
+    peers <- peer_tests(data$counts, cells, ~ sample + niche, c("sample", "niche"))
+    cbind(smiDE = table$p_value[table$contrast == "patch vs a"], peers)
+  })
+  rates <- apply(do.call(rbind, p_values), 2, rejections)
+  print_table(cbind(Method = names(rates), do.call(rbind, rates)), "A compact niche; percent", 2)
+}
+
 # The library sizes are given, since totals over 20 genes would move with each of them.
 few_genes <- function() {
   study <- function(n_patients, term, effect_sd) {
     function() {
       cells <- cohort_cells(rep(150, n_patients))
       data <- cohort_genes(cells, cells[[term]] == "b", 20, effect_sd = effect_sd)
-      test <- function(...) own_tests(data, stats::reformulate(term), library_size = "size", ...)
-      list(truth = data$truth, p_values = cbind(test()))
+      list(truth = data$truth, p_values = own_tests(data, stats::reformulate(term), library_size = "size"))
     }
   }
   rates <- function(label, study) {
@@ -188,10 +215,11 @@ few_genes <- function() {
     fdr <- mean(vapply(studies, function(one) score(one$p_values, one$truth)[["fdr"]], 0))
     data.frame(Design = label, Nulls = length(null), FDR = 100 * fdr, rejections(null), check.names = FALSE)
   }
-  print_table(
-    rbind(rates("2 v 2", study(4, "group", 0)), rates("3 v 3", study(6, "group", 0)), rates("Niche in 3", study(3, "niche", 0.15))),
-    "Studies of 20 genes; percent", 2
-  )
+  print_table(rbind(
+    rates("2 v 2", study(4, "group", 0)),
+    rates("3 v 3", study(6, "group", 0)),
+    rates("Niche in 3", study(3, "niche", 0.15))
+  ), "Studies of 20 genes; percent", 2)
 }
 
 rejections <- function(p_value) {
@@ -206,13 +234,14 @@ pool_samples <- function() {
       data <- cohort_genes(cells, cells$niche == "b", 1000, effect_sd = 0.15)
       fit <- quiet_de(data, ~niche, per_sample = TRUE, spatial = "none")
       pooled <- lapply(c(TRUE, FALSE), function(moderate) meta_analysis(fit, moderate = moderate))
-      list(truth = data$truth, p_values = sapply(pooled, function(one) one$p_value[match(rownames(data$counts), one$target)]))
+      p_values <- sapply(pooled, function(one) one$p_value[match(rownames(data$counts), one$target)])
+      list(truth = data$truth, p_values = p_values)
     }
   }
-  print_table(
-    rbind(compare("5 of 300 cells", 3, study(rep(300, 5))), compare("3 of 80 and 2 of 1,000", 3, study(c(80, 80, 80, 1000, 1000)))),
-    "meta_analysis(); percent with / without the prior"
-  )
+  print_table(rbind(
+    compare("5 of 300 cells", 3, study(rep(300, 5))),
+    compare("3 of 80 and 2 of 1,000", 3, study(c(80, 80, 80, 1000, 1000)))
+  ), "meta_analysis(); percent with / without the prior")
 }
 
 # Each pair of the layers 2/3, 5 and 6, in the excitatory neurons of three mice.
@@ -252,7 +281,7 @@ patient_splits <- function() {
   halves <- utils::combn(patients, 4, simplify = FALSE)[1:35]
   p_values <- lapply(halves[seq(1, 35, by = round(1 / min(effort, 1)))], function(half) {
     data$cells$group <- ifelse(data$cells$patient %in% half, "b", "a")
-    cbind(smiDE = own_tests(data, ~group, library_size = "total_counts"), peer_tests(data$counts, data$cells, ~group, "patient"))
+    cbind(smiDE = own_tests(data, ~group), peer_tests(data$counts, data$cells, ~group, "patient"))
   })
   rates <- apply(do.call(rbind, p_values), 2, rejections)
   any_call <- rowSums(sapply(p_values, apply, 2, function(p) any(stats::p.adjust(p, "BH") < 0.05, na.rm = TRUE)))
@@ -277,7 +306,8 @@ layered_section <- function(shape, ratio, angle = 0, n_genes = 300) {
   places <- layer_shapes[[shape]](cells$x, cells$y, angle)
   cells$niche <- c("a", "b")[1 + floor(places[, 1] / 0.15) %% 2]
   places[, -1] <- places[, -1] / ratio
-  fields <- matrix(stats::rnorm(n_genes * nrow(cells), sd = 0.8), n_genes) %*% chol(exp(-as.matrix(stats::dist(places)) / 0.1))
+  root <- chol(exp(-as.matrix(stats::dist(places)) / 0.1))
+  fields <- matrix(stats::rnorm(n_genes * nrow(cells), sd = 0.8), n_genes) %*% root
   means <- exp(fields + stats::runif(n_genes, log(0.1), log(2))) * rep(cells$size, each = n_genes)
   counts <- smiDE:::draw_counts(means, size = 5)
   dimnames(counts) <- list(paste0("g", seq_len(n_genes)), cells$cell_ID)
@@ -307,20 +337,21 @@ long_fields <- function() {
 }
 
 turn_slide <- function() {
-  rows <- lapply(c("straight", "arcs"), function(shape) {
+  rows <- Map(function(shape, ratio) {
     set.seed(1)
-    data <- layered_section(shape, 10, n_genes = 100)
+    data <- layered_section(shape, ratio, n_genes = 100)
     statistics <- sapply(c(0, 37), function(degrees) {
-      data$cells[c("x", "y")] <- layer_shapes$straight(data$cells$x, data$cells$y, degrees * pi / 180)
-      as.data.frame(quiet_de(data, ~niche))$statistic
+      turned <- data
+      turned$cells[c("x", "y")] <- layer_shapes$straight(data$cells$x, data$cells$y, degrees * pi / 180)
+      as.data.frame(quiet_de(turned, ~niche))$statistic
     })
     change <- abs(statistics[, 1] - statistics[, 2])
-    data.frame(Layers = shape, `Median change in t` = stats::median(change), Largest = max(change), check.names = FALSE)
-  })
-  print_table(do.call(rbind, rows), "Turning the slide by 37 degrees", 2)
+    data.frame(Layers = shape, Ratio = ratio, Median = stats::median(change), Largest = max(change))
+  }, c("straight", "straight", "arcs"), c(1, 10, 10))
+  print_table(do.call(rbind, rows), "Change in t when the slide is turned by 37 degrees", 2)
 }
 
 run_jobs(list(
-  patients = balanced_designs, cells = cell_level_designs, few_genes = few_genes, meta = pool_samples,
-  cortex = cortex_layers, her2 = patient_splits, layers = long_fields, turning = turn_slide
+  patients = balanced_designs, cells = cell_level_designs, compact = compact_niche, few_genes = few_genes,
+  meta = pool_samples, cortex = cortex_layers, her2 = patient_splits, layers = long_fields, turning = turn_slide
 ))
