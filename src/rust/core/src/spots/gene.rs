@@ -6,9 +6,9 @@
 
 use std::time::Instant;
 
+use super::Spots;
 use super::point::{Expected, Point};
 use super::rates::Sources;
-use super::{Contribution, Spots, TypeFit};
 use crate::data::counts::GeneRow;
 use crate::error::Failure;
 use crate::fit::{GeneFit, Genes, Given, Model, Solution, Workspace};
@@ -51,7 +51,7 @@ impl<'a> SpotWorkspace<'a> {
         position: usize,
         row: GeneRow,
         sources: &Sources,
-    ) -> Result<Vec<TypeFit>, Failure> {
+    ) -> Result<Vec<GeneFit>, Failure> {
         let began = Instant::now();
         let expected = Expected::new(&self.spots.exposures, sources);
         let mut point = Point::new(&expected, vec![expected.log_levels.clone(); self.n_sources]);
@@ -180,7 +180,7 @@ impl<'a> SpotWorkspace<'a> {
         all: &GeneFit,
         fitted: &Point,
         row: GeneRow,
-    ) -> TypeFit {
+    ) -> GeneFit {
         let (layout, cell_type) = (&self.spots.layout, sources.major[source]);
         let rows: Vec<usize> = layout.span(0, source, self.n_sources).collect();
         let spreads = all.covariance_spread.chunks_exact(all.covariance.len());
@@ -205,13 +205,7 @@ impl<'a> SpotWorkspace<'a> {
         row.iter().for_each(|(spot, y)| {
             fit.stratum_sums[layout.problem.strata[spot]] += y * shares[spot]
         });
-        let mut kept =
-            Contribution { share: Some(sources.rates.shares[cell_type]), ..Default::default() };
-        if layout.problem.options.keep_field {
-            let own = shares.iter().zip(&fitted.mean).map(|(share, mean)| share * mean);
-            kept.fitted = [own.collect(), fitted.mean.clone()];
-        }
-        (fit, kept)
+        fit
     }
 }
 

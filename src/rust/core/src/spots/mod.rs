@@ -31,20 +31,11 @@ pub struct Mixture<'a> {
     pub terms: Vec<Vec<usize>>,
 }
 
-/// What one type makes of one gene.
-#[derive(Clone, Default)]
-pub struct Contribution {
-    /// The share of the gene's counts that the type makes.
-    pub share: Option<f64>,
-    /// If the field is kept: each spot's fitted count from this type, and from all types.
-    pub fitted: [Vec<f64>; 2],
-}
-
-type TypeFit = (GeneFit, Contribution);
+/// One gene in one type, with the share of the gene's counts that the type makes.
+type TypeFit = (GeneFit, Option<f64>);
 
 fn failed(failure: Failure, share: Option<f64>) -> TypeFit {
-    let fit = GeneFit { failure: Some(failure), ..Default::default() };
-    (fit, Contribution { share, ..Default::default() })
+    (GeneFit { failure: Some(failure), ..Default::default() }, share)
 }
 
 /// What all genes share.
@@ -54,14 +45,14 @@ struct Spots<'a> {
     exposures: Exposures,
 }
 
-/// Fits `genes` on the current thread pool, and returns the types of each gene in turn.
+/// Fits `genes` on the current thread pool, and returns the fit and share of each gene's types.
 /// Genes with the same number of sources share a model.
 pub fn fit_spots<'a>(
     problem: Problem<'a>,
     mixture: Mixture<'a>,
     genes: Genes,
     progress: &Progress,
-) -> Result<(Vec<GeneFit>, Vec<Contribution>, Shape)> {
+) -> Result<(Vec<GeneFit>, Vec<Option<f64>>, Shape)> {
     let rows = GeneRows::gather(genes.counts, genes.rows, &problem.cells);
     let exposures = Exposures::new(mixture.proportions, problem.offset, &mixture.sections);
     let spots = Spots { mixture, layout: Layout::new(problem), exposures };
@@ -92,14 +83,14 @@ pub fn fit_spots<'a>(
         });
         for (&(gene, sources), mut outcome) in own.iter().zip(outcomes) {
             for (source, cell_type) in sources.major.iter().enumerate() {
-                let place = &mut fits[gene * n_types + cell_type];
+                let (fit, _) = &mut fits[gene * n_types + cell_type];
                 match &mut outcome {
-                    Ok(types) => *place = std::mem::take(&mut types[source]),
-                    Err(failure) => place.0.failure = Some(*failure),
+                    Ok(types) => *fit = std::mem::take(&mut types[source]),
+                    Err(failure) => fit.failure = Some(*failure),
                 }
             }
         }
     }
-    let (fits, contributions) = fits.into_iter().unzip();
-    Ok((fits, contributions, spots.layout.shape()?))
+    let (fits, shares) = fits.into_iter().unzip();
+    Ok((fits, shares, spots.layout.shape()?))
 }
