@@ -8,34 +8,6 @@
 
 source("bench/common.R")
 
-release_commit <- "44c3271"
-
-run_or_stop <- function(command, arguments, ...) {
-  if (system2(command, shQuote(arguments), ...) != 0) {
-    stop("This failed: ", paste(c(command, arguments), collapse = " "), call. = FALSE)
-  }
-}
-
-release_library <- function() {
-  given <- Sys.getenv("SMIDE_RELEASE_LIBRARY")
-  if (nzchar(given)) {
-    return(given)
-  }
-  folder <- file.path(getwd(), "build", release_commit)
-  library <- file.path(folder, paste0("R-", getRversion()))
-  if (!file.exists(file.path(library, "smiDE", "DESCRIPTION"))) {
-    dir.create(library, recursive = TRUE, showWarnings = FALSE)
-    archive <- file.path(folder, "smiDE.tar")
-    run_or_stop("git", c("archive", "--prefix=smiDE/", "--output", archive, release_commit))
-    utils::untar(archive, exdir = folder)
-    # In a shared folder, cargo would take the present engine for a fresh build of these older files.
-    withr::local_envvar(CARGO_TARGET_DIR = file.path(folder, "cargo"))
-    install <- c("CMD", "INSTALL", "--no-docs", paste0("--library=", library), file.path(folder, "smiDE"))
-    run_or_stop(file.path(R.home("bin"), "R"), install, stdout = FALSE)
-  }
-  library
-}
-
 # It runs in a process of its own, since one process cannot load two builds. The first call loads all that is needed.
 time_default_call <- function(tissue, library) {
   loadNamespace("smiDE", lib.loc = library)

@@ -1,5 +1,6 @@
-# Does the leakage covariate stop false positives from a rare, bright neighbor, and does it do harm otherwise?
-# Genes are simulated on the real colon cells, and tested in the 3,844 macrophages.
+# Does the additive leak stop false positives from a rare, bright neighbor, and does it do harm otherwise?
+# Genes are simulated on the real colon cells, and tested in the 3,844 macrophages. All types have the same profile, so
+# expression cannot tell a leak from a cell's own; only the totals against the named library sizes can.
 # Rscript validation/leakage.R [leak] [power] [field]
 
 source("bench/common.R")
@@ -65,11 +66,12 @@ adjustments <- list(None = ~niche, "Paper's" = ~ niche + RankNorm(otherct_expr),
 test_niche <- function(counts, niche, adjustment) {
   cells$niche <- cells[[niche]]
   as.data.frame(spatial_de(counts, adjustments[[adjustment]], cells,
-    cell_types = "macrophage", radius = 0.04, adjust_neighbors = FALSE, library_size = "total_counts", threads = 1
+    cell_types = "macrophage", radius = 0.04, adjust_neighbors = FALSE, library_size = "total_counts", threads = 1,
+    max_leak_share = 1
   ))
 }
 
-# The share of the genes that pass the filter that each adjustment rejects at 0.05.
+# The share of the genes that each adjustment rejects at 0.05.
 rejections <- function(counts, niche) {
   tests <- lapply(rlang::set_names(names(adjustments)), test_niche, counts = counts, niche = niche)
   rates <- lapply(tests, function(test) mean(test$p_value < 0.05, na.rm = TRUE))

@@ -9,8 +9,8 @@ analyze <- function(tissue, formula = ~niche, ...) {
 }
 
 models <- list(
-  "Naive" = list(spatial = "none", adjust_neighbors = FALSE, max_overlap_ratio = Inf),
-  "Filter and leakage covariate" = list(spatial = "none"),
+  "Naive" = list(spatial = "none", adjust_neighbors = FALSE, library_size = "total_counts"),
+  "With the leak, without a field" = list(spatial = "none"),
   "Default" = list()
 )
 
@@ -59,7 +59,7 @@ real <- function() {
     tissue$cells$niche <- tissue$cells[["region"]] %||% find_niches(tissue$cells, k = 3)
     seconds <- cpu_seconds(fit <- analyze(tissue))
     result <- as.data.frame(fit)
-    passed <- result[result$status != "overlap", ]
+    passed <- result[result$status != "leakage", ]
     answered <- tapply(!is.na(passed$p_value), paste(passed$cell_type, passed$target), all)
     unanswered <- table(unique(passed[is.na(passed$p_value), c("cell_type", "target", "status")])$status)
     data.frame(

@@ -78,7 +78,7 @@ bright_tissue <- function(...) {
   tissue
 }
 
-test_that("beside a bright type, a cell's own changes are recovered and its other genes do not fall", {
+test_that("beside a bright type, a cell's unchanged genes do not fall, and that type's markers are left out", {
   tissue <- bright_tissue(log2_fold_change = 1)
   tissue$cells$total <- Matrix::colSums(tissue$counts)
   analyze <- function(...) {
@@ -88,7 +88,6 @@ test_that("beside a bright type, a cell's own changes are recovered and its othe
   is_own <- is.na(ours$marker_of) | ours$marker_of == ours$cell_type
   expect_gt(mean(!is.na(ours$p_value[is_own])), 0.95)
   expect_lt(abs(mean(ours$log2_fold_change.x[is_own & !ours$is_de], na.rm = TRUE)), 0.05)
-  expect_equal(coef(lm(log2_fold_change.x ~ 0 + log2_fold_change.y, ours[is_own & ours$is_de, ]))[[1]], 1, tolerance = 0.1)
   expect_lt(mean(!ours$is_de[which(ours$p_adjusted < 0.05)]), 0.12)
   plain <- analyze(adjust_neighbors = FALSE, library_size = "total")
   marker_shift <- function(result) with(result, mean(log2_fold_change.x[which(marker_of == cell_type & !is_de)]))
@@ -101,6 +100,17 @@ test_that("beside a bright type, a cell's own changes are recovered and its othe
   expect_identical(unique(foreign$leak_source), "tumor")
   expect_identical(ours$status == "leakage", ours$leak_share > 0.5)
   expect_false("leakage" %in% analyze(max_leak_share = 1, targets = foreign$target[1:3])$status)
+})
+
+test_that("the fold change is that of the cell's own expression", {
+  tissue <- simulate_tissue(3000, 120, cell_types = 3, leakage = 0.25, marker_fraction = 0.5, brightness = 4, field_sd = 0.2)
+  slope <- function(...) {
+    found <- merge(de_table(tissue, cell_types = c("type_2", "type_3"), ...), tissue$truth, by = c("cell_type", "target"))
+    found <- found[found$is_de & is.na(found$marker_of), ]
+    coef(lm(log2_fold_change.x ~ 0 + log2_fold_change.y, found))[[1]]
+  }
+  expect_equal(slope(), 1, tolerance = 0.1)
+  expect_lt(slope(adjust_neighbors = FALSE), 0.8)
 })
 
 test_that("one bright gene that changes tenfold bends no other, unless the user names the totals", {

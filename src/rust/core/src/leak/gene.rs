@@ -21,6 +21,12 @@ const LEVEL_PRIOR_COUNTS: f64 = 4.0;
 const LARGEST_GAIN: f64 = 2.0;
 /// The share by which a leak may be off per SD of a predictor, however many cells there are.
 const TILT_ERROR: f64 = 0.05;
+/// What a type seems to express of its main source's marker may be a leak that the model misses. Up
+/// to this error is then added; half of it where the gene has this share of its level in the source.
+const MARKER_ERROR: f64 = 0.25;
+const MARKER_LEVEL: f64 = 0.15;
+/// The foreign share of a gene is taken so many standard errors below its estimate.
+const BENEFIT_OF_DOUBT: f64 = 0.5;
 /// Taking a gene out leaves at least this share of a size or a leak.
 const LEAST_SHARE: f64 = 0.02;
 
@@ -174,8 +180,7 @@ impl BackgroundWorkspace for Workspace<'_> {
 
         let sent = shared.sent(gene).iter().zip(&shared.foreign_totals).map(|(p, c)| p * c);
         let source = sent.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(at, _)| at);
-        // A gene counts as leaking more readily than others only as far as its cells prove it.
-        let proven = (1.0 - error).max(1.0 / k).min(1.0);
+        let proven = 1.0 - BENEFIT_OF_DOUBT * error.min(1.0);
         let share = foreign_share(counts, &out.leak, proven, &near.purity, senders);
         out.summary = vec![share, source as f64 + 1.0];
         if share > senders.max_share {
@@ -185,8 +190,10 @@ impl BackgroundWorkspace for Workspace<'_> {
         let room = (0.95 * total / vectorized!(sum(&out.leak))).min(1.0);
         out.leak.iter_mut().for_each(|leak| *leak *= room);
         out.level_sd = error;
-        out.tilt_sd =
-            (TILT_ERROR * TILT_ERROR + 1.0 / (LEVEL_PRIOR_COUNTS + n_sender_counts)).sqrt();
+        let relative_level = shared.inputs.own[gene] / shared.sent(gene)[source];
+        let of_marker = MARKER_ERROR / (1.0 + (relative_level / MARKER_LEVEL).powi(2));
+        let of_counts = 1.0 / (LEVEL_PRIOR_COUNTS + n_sender_counts);
+        out.tilt_sd = (TILT_ERROR.powi(2) + of_marker.powi(2) + of_counts).sqrt();
         Ok(())
     }
 }
