@@ -109,7 +109,7 @@ leaky_null_study <- function(null, gene_means, fit, one, threads) {
   examples <- if (any(has_estimates(one$fit))) one$fit$targets[has_estimates(one$fit)] else one$fit$targets
   tissue <- leak_null_genes(null$counts, gene_means, cells, fit$tissue, known, examples)
   origins <- learn_origins(tissue, lapply(known$factors, function(codes) factor(codes[tissue$rows])), TRUE, threads)
-  origins <- c(origins, list(max_share = known$max_share, has_own_sizes = TRUE, sides = known$sides[tissue$rows]))
+  origins <- c(origins, list(max_share = 1, has_own_sizes = TRUE, sides = known$sides[tissue$rows]))
   list(
     counts = tissue$counts, model = with_own_sizes(list(model = null$model, cells = seq_along(cells)), origins)$model,
     extras = list(background = leak_background(origins, seq_along(cells), null$model$family, threads))

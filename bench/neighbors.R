@@ -75,7 +75,6 @@ geometry <- function() {
 covariates <- function() {
   cells <- colon_cells()
   modeled <- which(cells$cell_type %in% c("macrophage", "plasmablast"))[1:5900]
-  design <- cbind(1, outer(cut(cells$x[modeled], 3, labels = FALSE), 2:3, "=="))
   pre <- find_pairs(cells)
   rows <- lapply(c(0.05, 0.25), function(density) {
     counts <- random_counts(cells$cell_ID, 400, density)
@@ -87,7 +86,6 @@ covariates <- function() {
     data.frame(
       "Cells with counts" = density, otherct_expr = milliseconds(lag),
       "RankNorm(otherct_expr)" = milliseconds(replace(lag, "rank", TRUE)),
-      leakage = milliseconds(variables$leakage(design, log(cells$total_counts[modeled]), "nbinom2")),
       check.names = FALSE
     )
   })

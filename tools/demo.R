@@ -20,7 +20,7 @@ print(utils::head(spatial[c("cell_type", "target", "log2_fold_change", "truth", 
 )
 
 naive <- with_truth(spatial_de(tissue$counts, ~niche,
-  metadata = tissue$cells, spatial = "none", adjust_neighbors = FALSE, max_overlap_ratio = Inf
+  metadata = tissue$cells, spatial = "none", adjust_neighbors = FALSE, library_size = "total_counts"
 ))
 count_discoveries <- function(table) {
   found <- table$is_de[which(table$p_adjusted < 0.05)]
