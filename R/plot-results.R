@@ -5,9 +5,9 @@
 #' `plot_model_comparison()` does so under three models, to show which genes owe their significance to leakage or to
 #' spatial correlation. `plot()` gives the volcano plot, or [plot_gene()] if a gene is named.
 #'
-#' The naive model has only the fixed effects of your formula. The adjusted model adds the leakage covariate, and the
+#' The naive model has only the fixed effects of your formula. The adjusted model allows for leakage, and the
 #' spatial model, which is the fit itself, adds the field and the random terms. The first two are fitted for the plot.
-#' Only the naive model keeps the genes that fail the overlap filter.
+#' Only the naive model keeps the genes that were left out for leakage.
 #'
 #' @param x A result of [spatial_de()]. `plot_volcano()` also takes a fit of [smi_de()], or a table from
 #'   `as.data.frame()`, [test_contrasts()] or [meta_analysis()], which is how to plot other contrasts.
@@ -66,7 +66,7 @@ plot_model_comparison <- function(x, cell_type = NULL, sample = NULL, targets = 
   one <- choose_model(x, cell_type, sample, call)
   targets <- some_targets(x, targets %||% x$targets, Inf, call)
   table <- compare_models(x, one, targets, resolve_threads(threads))
-  is_filtered <- table$target %in% one$fit$targets[one$fit$engine$status == "overlap"]
+  is_filtered <- table$target %in% one$fit$targets[one$fit$engine$status %in% c("overlap", "leakage")]
   table$p_value[is_filtered & table$model != "naive"] <- NA
   table$p_adjusted <- stats::ave(table$p_value, table$model, FUN = function(p) stats::p.adjust(p, "BH"))
   table$is_filtered <- is_filtered
@@ -80,7 +80,7 @@ plot_model_comparison <- function(x, cell_type = NULL, sample = NULL, targets = 
   table$class <- factor(classes[1 + is_found * ifelse(is_kept, 1, 2 + table$is_filtered)], classes)
   colors <- stats::setNames(c(neutral_color, smide_colors[c("blue", "orange", "purple")]), classes)
 
-  models <- c(naive = "Naive", adjusted = "Adjusted for neighbors", spatial = "Spatial")
+  models <- c(naive = "Naive", adjusted = "Adjusted for leakage", spatial = "Spatial")
   if (x$settings$spatial == "none") models[["spatial"]] <- "As fitted"
   model <- factor(table$model, names(models))
   n_found <- vapply(split(table$target[is_found], model[is_found]), data.table::uniqueN, 0L)

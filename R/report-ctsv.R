@@ -6,9 +6,14 @@ ctsv_report <- function(result, alpha, targets, call) {
   check_fit_version(analysis, call)
   table <- as.data.frame(result)
   is_significant <- table$q_value < alpha
-  targets <- report_targets(targets, table, is_significant, call)
+  if (length(targets) > 0) {
+    genes <- table[!duplicated(table$target), ]
+    rows <- named_rows(targets, genes$target, genes[["symbol"]], "targets", "a gene of the fit", call, "argument")
+    targets <- genes$target[rows]
+  }
+  targets <- report_targets(targets, table, is_significant)
   types <- leading_types(table, is_significant, max_report_panels)
-  results <- results_table(table, is_significant, "q-value", alpha)
+  results <- results_table(table, is_significant, "q-value", alpha, if (!is.null(analysis[["counts"]])) mapped_note())
   list(
     title = "Spatially variable genes within cell types",
     sections = list(
@@ -22,7 +27,9 @@ ctsv_report <- function(result, alpha, targets, call) {
       Diagnostics = list(status_table(table), if (length(types) > 0) p_value_figure(table, types)),
       Methods = html_methods(ctsv_methods(analysis, alpha))
     ),
-    data = c(results$data, list(unlisted = I(setdiff(analysis$targets, table$target)), maps = NULL))
+    data = c(results$data, list(
+      unlisted = I(setdiff(analysis$targets, table$target)), maps = ctsv_maps(analysis, mapped_pairs(table, targets))
+    ))
   )
 }
 
@@ -33,11 +40,13 @@ ctsv_summary <- function(result, analysis, is_significant, alpha) {
   untested <- types[types$status != "ok", ]
   tested <- types$cell_type[types$status == "ok"]
   list(
-    tags$p(class = "headline", sprintf(
+    tags$p(class = "headline", "In each cell type, each gene was tested for a pattern in space.", sprintf(
       "Spatially variable at a q-value below %g in at least one cell type: %s of the %s tested.",
       alpha, with_commas(summary$n_significant), count_of(summary$n_tested, "gene")
     )),
     html_cautions(ctsv_cautions(analysis, nrow(table))),
+    type_cards(table, is_significant, stats::setNames(type_abundance(analysis, tested), tested)),
+    tags$h3("The data"),
     html_facts(c(
       summary$facts,
       `Not tested` = if (nrow(untested) > 0) {
@@ -45,8 +54,7 @@ ctsv_summary <- function(result, analysis, is_significant, alpha) {
       },
       Notes = if (length(analysis[["notes"]]) > 0) paste(cli::ansi_strip(analysis$notes), collapse = "\n")
     )),
-    if (nrow(summary$study) > 1) html_table(summary$study),
-    type_cards(table, is_significant, stats::setNames(type_abundance(analysis, tested), tested))
+    unit_table(summary$study)
   )
 }
 
@@ -81,6 +89,7 @@ ctsv_methods <- function(analysis, alpha) {
     cited(reference = "ctsv", sprintf(
       "Genes that vary in space within a cell type were found with smiDE %s, after Yu and Luo", smide_version()
     )),
+    paste("The data were", ctsv_facts(analysis)[["Data"]]),
     paste0(
       "Each gene was fitted with a zero-inflated negative binomial regression, with size factors as an offset",
       if (analysis$n_covariates > 0) " and further covariates",

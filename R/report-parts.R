@@ -4,8 +4,7 @@
 max_report_panels <- 12
 
 # The genes to draw among the figures: the user's, or the three with the smallest p-values among the significant.
-report_targets <- function(targets, table, is_significant, call) {
-  if (length(targets) > 0) targets <- check_known(targets, table$target, "targets", "a gene of the fit", call)
+report_targets <- function(targets, table, is_significant) {
   hits <- table[which(is_significant), c("target", "p_value")]
   targets %||% utils::head(unique(hits$target[order(hits$p_value)]), 3)
 }
@@ -95,4 +94,13 @@ top_genes <- function(hits) {
     }, lists[is_shown], names(lists)[is_shown])),
     if (!all(is_shown)) tags$p(class = "muted", sprintf("%d shorter lists are in the table.", sum(!is_shown)))
   )
+}
+
+# A long table of sections is folded away.
+unit_table <- function(units) {
+  if (all(units$pieces == 1)) units$pieces <- NULL
+  names(units) <- paste0(toupper(substr(names(units), 1, 1)), substring(names(units), 2))
+  if (nrow(units) > 1) {
+    tags$details(open = if (nrow(units) <= 12) NA, tags$summary("The sections"), html_table(units))
+  }
 }

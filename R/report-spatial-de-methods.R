@@ -70,8 +70,8 @@ de_methods <- function(fit, summary, table, is_pooled) {
       comparison_sentence(fit, table)
     ),
     as.list(sprintf("The predictor %s was %s", names(models[[1]][["recipes"]]), models[[1]][["recipes"]])),
-    of_models(function(model) regression_sentence(model, settings)),
-    if (has_spots(fit$tissue)) spot_sentences(fit) else leakage_sentences(fit, table),
+    of_models(function(model) regression_sentence(model, fit)),
+    if (has_spots(fit$tissue)) spot_sentences(fit) else leakage_sentences(fit),
     of_models(random_sentence),
     of_models(prior_sentence),
     of_models(function(model) field_sentence(model, fit)),
@@ -92,7 +92,9 @@ recipe_reminder <- function(fit) {
   }
 }
 
-regression_sentence <- function(model, settings) {
+regression_sentence <- function(model, fit) {
+  settings <- fit$settings
+  size <- if (isTRUE(fit$learned[["origins"]]$has_own_sizes)) "cell size" else "library size"
   family <- c(nbinom2 = "negative binomial", poisson = "Poisson", gaussian = "linear")[[model$family]]
   by_gene <- names(Filter(function(number) number$by_gene, model$numbers))
   terms <- model$terms[!names(model$terms) %in% grep("^leakage", by_gene, value = TRUE)]
@@ -105,9 +107,9 @@ regression_sentence <- function(model, settings) {
     if (grepl("offset(", settings$formula, fixed = TRUE)) {
       ", with an offset that the analyst chose"
     } else if (model$family == "gaussian") {
-      ", with the counts scaled to the mean library size"
+      paste(", with the counts scaled to the mean", size)
     } else {
-      ", with the logarithm of the library size as an offset"
+      sprintf(", with the logarithm of the %s as an offset", size)
     }
   )
 }
@@ -139,10 +141,24 @@ spot_sentences <- function(fit) {
   )
 }
 
-leakage_sentences <- function(fit, table) {
+leakage_sentences <- function(fit) {
   settings <- fit$settings
   list(
-    if (settings$adjust_neighbors) {
+    if (isTRUE(fit$learned[["origins"]]$has_own_sizes)) {
+      "A cell's size was the number of its own transcripts, counted over the genes that kept their level"
+    },
+    if (has_leakage(fit)) {
+      paste0(
+        "A mixture model of all genes split each cell's transcripts into its own and those that leaked in from other ",
+        "types, and each gene's expected leak was added to its mean",
+        if (settings$max_leak_share < 1) {
+          sprintf(
+            ". A gene was left out for a type if over %g%% of its counts there, or on one side of the comparison, %s",
+            100 * settings$max_leak_share, "were foreign"
+          )
+        }
+      )
+    } else if (settings$adjust_neighbors) {
       paste(
         "A covariate allowed for transcripts that were assigned to the wrong cell: it was estimated for each gene from",
         "the expression of neighbors of other types within", plain_number(fit$tissue$radius), "units of the coordinates"

@@ -14,7 +14,7 @@ de_report <- function(fit, alpha, targets, calibration, threads, call) {
   main <- if (is_pooled) meta_analysis(fit) else table
   is_significant <- main$p_adjusted < alpha
   if (length(targets) > 0) targets <- some_targets(fit, targets, Inf, call)
-  targets <- report_targets(targets, main, is_significant, call)
+  targets <- report_targets(targets, main, is_significant)
   types <- leading_types(main, is_significant, max_report_panels)
   rows <- if (is_pooled) with_samples(main, table) else table
   unlisted <- setdiff(rownames(fit$tissue$counts), fit$targets)
@@ -34,7 +34,8 @@ de_report <- function(fit, alpha, targets, calibration, threads, call) {
         status_table(table),
         if (length(types) > 0) {
           list(
-            p_value_figure(main, types), overlap_figure(fit, types),
+            p_value_figure(main, types), if (has_leakage(fit)) leakage_figure(fit, types),
+            if (is.finite(fit$settings$max_overlap_ratio)) overlap_figure(fit, types),
             comparison_figure(fit, leading_types(main, is_significant, 1), alpha, threads)
           )
         },
@@ -84,15 +85,6 @@ de_summary <- function(fit, summary, table, is_significant, is_pooled) {
     )),
     unit_table(summary$study)
   )
-}
-
-# A long table of sections is folded away.
-unit_table <- function(units) {
-  if (all(units$pieces == 1)) units$pieces <- NULL
-  names(units) <- paste0(toupper(substr(names(units), 1, 1)), substring(names(units), 2))
-  if (nrow(units) > 1) {
-    tags$details(open = if (nrow(units) <= 12) NA, tags$summary("Cells in each section"), html_table(units))
-  }
 }
 
 # The size in inches of a figure whose panels are about `side` wide, as `facet_wrap()` arranges them.
@@ -175,13 +167,21 @@ gene_figures <- function(target, fit, table, is_pooled, threads) {
   )
 }
 
+leakage_figure <- function(fit, types) {
+  plot <- plot_leakage(fit, if (nlevels(fit$tissue$type) > 30) types)
+  html_figure(plot, width = 7, height = min(13, 7.5 + 0.2 * nlevels(fit$tissue$type)), paste(
+    "Transcripts that were counted in the wrong cell: which types send them into which, and where.",
+    "The tests allow for them."
+  ))
+}
+
 overlap_figure <- function(fit, types) {
   caption <- "Overlap ratios. Genes above the line are brighter in a cell's neighbors than the filter allows."
   unless_empty(rlang::inject(html_figure(plot_overlap(fit, types), caption, !!!panel_grid_size(length(types), 2.8))))
 }
 
 comparison_figure <- function(fit, cell_type, alpha, threads) {
-  if (length(fit$tissue$sample) > max_refitted_cells) {
+  if (length(fit$tissue$sample) > max_refitted_cells || has_spots(fit$tissue)) {
     return(NULL)
   }
   n_genes <- length(fit$targets)
@@ -190,7 +190,7 @@ comparison_figure <- function(fit, cell_type, alpha, threads) {
   compared <- fit$targets[round(seq(1, n_genes, length.out = n_compared))]
   caption <- paste0(
     "What the adjustments change", if (length(compared) < n_genes) sprintf(", on %d of the genes", length(compared)),
-    ". The naive model has only the fixed effects, and no overlap filter."
+    ". The naive model is an ordinary regression of all genes, which ignores leakage and space."
   )
   unless_empty(html_figure(plot_model_comparison(fit, cell_type, NULL, compared, alpha, threads), caption, 9, 4.4))
 }

@@ -51,7 +51,7 @@ report_columns <- list(
 status_meanings <- function() {
   meanings <- c(
     ok = "tested",
-    leakage = "too many of its counts there leaked in from other cells",
+    leakage = "too many of its counts there, or on one side of the comparison, leaked in from other cells",
     outlier = "a few cells with extreme counts would decide the result",
     not_measured = "not measured in the samples that the comparison needs",
     no_replicates = "the predictor varies only between samples, of which there are too few",

@@ -84,8 +84,8 @@ function whyUntested(rows, row) {
   const where = [rows.text("cell_type", row), rows.text("sample", row)].filter(Boolean).join(", ");
   const details = [];
   if (status === "leakage" && rows.text("leak_share", row)) {
-    details.push(`${Math.round(100 * rows.number("leak_share", row))}% came from other cells`);
-    if (rows.text("leak_source", row)) details.push(`most of them from ${rows.text("leak_source", row)}`);
+    details.push(`${Math.round(100 * rows.number("leak_share", row))}%`);
+    if (rows.text("leak_source", row)) details.push(`chiefly from ${rows.text("leak_source", row)}`);
   }
   if (status === "minor_source" && rows.text("gene_share", row)) {
     details.push(`${formatNumber(100 * rows.number("gene_share", row))}% of them`);

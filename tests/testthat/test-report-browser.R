@@ -50,6 +50,13 @@ test_that("a pasted list finds its genes in any letter case, and says why others
   status <- results$status[results$target == "gene_23" & results$cell_type == "tumor"][1]
   expect_match(reasons, paste("gene_23 has no test in tumor:", status_meanings()[[status]]), all = FALSE, fixed = TRUE)
 
+  leaked <- results[results$status == "leakage", ][1, ]
+  browser$paste(leaked$target)
+  expect_match(browser$text("#reasons p"), all = FALSE, sprintf(
+    "has no test in %s: .*leaked in.*[(]%.0f%%, chiefly from %s", leaked$cell_type, 100 * leaked$leak_share,
+    leaked$leak_source
+  ))
+
   browser$paste("ccl3")
   expect_identical(unique(listed()), "CCL3/L1/L3")
   browser$choose("cell_type", "tumor")

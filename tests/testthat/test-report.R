@@ -136,6 +136,9 @@ test_that("a result of ctsv() gets its report", {
   expect_equal(table_of(data_of(page))$q_value, signif(result$q_value[order(result$p_value)], 4))
   expect_match(text_at(page, "//dd"), "no spot holds any", all = FALSE)
   expect_match(text_at(page, "//li")[1], "Yu, Luo")
+  type <- data_of(page)$maps$types[[1]]
+  gene <- Find(function(gene) gene$target == awkward_names[1], type$genes)
+  expect_gt(cor(utf8ToInt(gene$shading$shades), spots$counts[1, ] / attr(result, "analysis")$size_factors), 0.9)
 })
 
 test_that("bad arguments are refused, and an older report is left as it was", {
