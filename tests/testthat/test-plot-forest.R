@@ -1,6 +1,6 @@
 tissue <- awkward_tissue(2000, n_samples = 3)
 tissue$cells$sample <- c("Pooled", "b", "c")[as.integer(factor(tissue$cells$sample))]
-fit <- fit_tissue(tissue, per_sample = TRUE, spatial = "none", max_overlap_ratio = Inf)
+fit <- fit_tissue(tissue, per_sample = TRUE, spatial = "none", max_leak_share = 1)
 
 test_that("the forest has each sample's interval above the pooled one", {
   rows_of <- function(table) table[table$target == awkward_names[1] & table$cell_type == "tumor", ]
@@ -17,7 +17,7 @@ test_that("the forest has each sample's interval above the pooled one", {
 })
 
 test_that("a joint fit shows each sample's own fit above its estimate", {
-  joint <- fit_tissue(tissue, spatial = "none", max_overlap_ratio = Inf, cell_types = "tumor")
+  joint <- fit_tissue(tissue, spatial = "none", max_leak_share = 1, cell_types = "tumor")
   rows_of <- function(table) table[table$target == awkward_names[1] & table$cell_type == "tumor", ]
   plot <- expect_silent(plot_forest(joint, awkward_names[1], threads = 1))
   lines <- drawn(plot, "GeomLinerange")
@@ -28,7 +28,7 @@ test_that("a joint fit shows each sample's own fit above its estimate", {
 
 test_that("what has no estimate in each sample gets an error that says what to do", {
   tissue$cells$age <- c(Pooled = 30, b = 40, c = 70)[tissue$cells$sample]
-  by_age <- fit_tissue(tissue, ~age, spatial = "none", max_overlap_ratio = Inf, cell_types = "tumor")
+  by_age <- fit_tissue(tissue, ~age, spatial = "none", max_leak_share = 1, cell_types = "tumor")
   expect_error(plot_forest(by_age, awkward_names[1]), "plot_expression", class = "smide_error_samples")
   failed <- transform(as.data.frame(fit), log2_fold_change = NA_real_, status = "overlap")
   expect_error(plot_forest(failed, "gene_04"), "overlap", class = "smide_error_empty")
