@@ -11,6 +11,7 @@ reference:
       - as.data.frame.smide_spatial_de
       - neighbor_de
       - ctsv
+      - summary.smide_ctsv
       - report
   - title: Spatial predictors
     contents:
@@ -21,6 +22,7 @@ reference:
     contents:
       - spatial_model
       - test_contrasts
+      - test_gene_sets
       - predict.smide_spatial_de
       - meta_analysis
       - check_calibration
@@ -28,6 +30,7 @@ reference:
     contents:
       - plot_volcano
       - plot_expression
+      - plot_gene_sets
       - plot_gene
       - plot_niches
       - plot_neighbors

@@ -121,14 +121,19 @@ tidy_absent <- function(fit, term, call) {
 }
 
 custom_contrasts <- function(fits, comparison, term, by, contrasts, prior_sd, call) {
-  of_coefficients <- identical(comparison, "coefficients")
+  weights <- known_weights(fits, contrasts, identical(comparison, "coefficients"), term, call)
+  lapply(fits, function(fit) stack_by_gene(tidy_custom(fit, weights, comparison, term, by, prior_sd), fit, term, call))
+}
+
+# The weights of the user's `contrasts`, each on a level or coefficient of some of the `fits`.
+known_weights <- function(fits, contrasts, of_coefficients, term, call) {
   weights <- contrast_weights(contrasts, sum_to_zero = !of_coefficients, call)
   known <- lapply(fits, function(fit) {
     if (of_coefficients) rownames(coefficient_functions(fit$model)) else level_names(fit$model, term, call)
   })
   what <- if (of_coefficients) "a coefficient" else paste("a level of", term)
   check_known(colnames(weights), unique(unlist(known)), "contrasts", what, call)
-  lapply(fits, function(fit) stack_by_gene(tidy_custom(fit, weights, comparison, term, by, prior_sd), fit, term, call))
+  weights
 }
 
 # Joins one table per model into a data frame that starts with the models' labels.

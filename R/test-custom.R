@@ -68,6 +68,18 @@ tidy_custom <- function(fit, weights, comparison, term, by, prior_sd) {
     coefficients <- coefficient_functions(model)
     return(list(tidy_functions(fit, align_weights(weights, rownames(coefficients)) %*% coefficients, prior_sd)))
   }
+  lapply(custom_sets(fit, weights, term, by), function(set) {
+    if (!identical(comparison, "joint")) {
+      return(tidy_set(set, fit, prior_sd))
+    }
+    result <- test_jointly(fit, set$functions * set$scale)
+    tidy_columns(fit, list(contrast = "joint", by = set$labels$by), result, NULL, NULL, NULL)
+  })
+}
+
+# The set of contrasts that `weights` on the marginal means give, in each level of `by`.
+custom_sets <- function(fit, weights, term, by) {
+  model <- fit$model
   predictors <- model$terms[[term]]
   by <- setdiff(with_parents(model, by), predictors)
   means <- marginal_means(model, c(predictors, by))
@@ -77,18 +89,14 @@ tidy_custom <- function(fit, weights, comparison, term, by, prior_sd) {
   lapply(level_groups(means, by), function(rows) {
     spread <- matrix(0, nrow(weights), nrow(means$codes))
     spread[, rows] <- align_weights(weights, level_names(model, term, codes = means$codes[rows, , drop = FALSE]))
-    within <- by_labels(fit, means, rows[1], by)
-    if (identical(comparison, "joint")) {
-      result <- test_jointly(fit, combine_means(spread, means))
-      return(tidy_columns(fit, list(contrast = "joint", by = within), result, NULL, NULL, NULL))
-    }
     # Each side is an average of means; `scale` restores the user's weights.
     scale <- rowSums(pmax(weights, 0))
     set <- new_contrast_set(means, predictors[1], by, pmax(spread, 0) / scale, pmax(-spread, 0) / scale)
     set$scale <- unname(scale)
     set$labels <- list(
-      contrast = rownames(weights), numerator = side_label(1), denominator = side_label(-1), by = within
+      contrast = rownames(weights), numerator = side_label(1), denominator = side_label(-1),
+      by = by_labels(fit, means, rows[1], by)
     )
-    tidy_set(set, fit, prior_sd)
+    set
   })
 }

@@ -43,6 +43,12 @@ fitted_models.default <- function(x, call) {
   unname(unlist(models, recursive = FALSE))
 }
 
+# The `models` of some `cell_types`, or all for NULL.
+models_of_types <- function(models, cell_types, call) {
+  types <- vapply(models, function(one) one$labels$cell_type, "")
+  models[types %in% check_known(cell_types %||% types, types, "cell_types", "a tested cell type", call)]
+}
+
 # The cell type and sample of each row of `table`, as one string.
 group_names <- function(table) {
   columns <- unname(as.list(table)[intersect(c("cell_type", "sample"), names(table))])

@@ -55,6 +55,7 @@ plot_ctsv_pattern(result, "gene_01")
 Other plots: 
 \code{\link{plot_expression}()},
 \code{\link{plot_forest}()},
+\code{\link{plot_gene_sets}()},
 \code{\link{plot_gene}()},
 \code{\link{plot_leakage}()},
 \code{\link{plot_niches}()},

@@ -52,6 +52,7 @@ plot_dots(fit, n_genes = 12)
 Other plots: 
 \code{\link{plot_ctsv_heatmap}()},
 \code{\link{plot_forest}()},
+\code{\link{plot_gene_sets}()},
 \code{\link{plot_gene}()},
 \code{\link{plot_leakage}()},
 \code{\link{plot_niches}()},

@@ -57,6 +57,7 @@ plot_forest(fit, pooled$target[which.min(pooled$p_value)])
 Other plots: 
 \code{\link{plot_ctsv_heatmap}()},
 \code{\link{plot_expression}()},
+\code{\link{plot_gene_sets}()},
 \code{\link{plot_gene}()},
 \code{\link{plot_leakage}()},
 \code{\link{plot_niches}()},

@@ -67,6 +67,7 @@ Other plots:
 \code{\link{plot_ctsv_heatmap}()},
 \code{\link{plot_expression}()},
 \code{\link{plot_forest}()},
+\code{\link{plot_gene_sets}()},
 \code{\link{plot_gene}()},
 \code{\link{plot_leakage}()},
 \code{\link{plot_niches}()},

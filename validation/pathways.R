@@ -1,0 +1,164 @@
+# Are gene sets and curves tested honestly?
+# Rscript validation/pathways.R [fields] [patients] [spots] [real] [curves] [curve_patients] [breast]
+
+source("bench/common.R")
+library(smiDE)
+
+# Scales the numbers of repeats, for a quick look.
+effort <- as.numeric(Sys.getenv("EFFORT", 1))
+repeats <- function(n, run) do.call(rbind, lapply(seq_len(ceiling(effort * n)), run))
+
+quiet_fit <- function(counts, formula, cells, ...) {
+  suppressMessages(spatial_de(counts, formula, metadata = cells, threads = 1, ...))
+}
+
+one_type <- function(n_cells, seed, ...) simulate_tissue(n_cells, 1, cell_types = 1, seed = seed, ...)$cells
+
+# A function that draws a field with SD 1 in every sample. A sample's width is the unit of the `range`.
+field_source <- function(cells, range = 0.1) {
+  streams <- lapply(split(cells[c("x", "y")], cells$sample), function(coords) {
+    smiDE:::field_stream(as.matrix(coords), 1, range * diff(range(coords$x)))
+  })
+  function() unsplit(lapply(streams, function(draw) draw()), cells$sample)
+}
+
+unit_source <- function(...) {
+  unit <- as.integer(interaction(..., drop = TRUE))
+  function() stats::rnorm(max(unit))[unit]
+}
+
+# Negative binomial counts with size 5, from log rates (cells x genes). Mean counts are around `mean_count`.
+draw_genes <- function(cells, link, mean_count = 0.7) {
+  rates <- exp(link) * cells$size_factor
+  means <- stats::rlnorm(ncol(link), log(mean_count), 0.8)
+  counts <- t(smiDE:::draw_counts(sweep(rates, 2, means / colMeans(rates), "*"), 5))
+  dimnames(counts) <- list(paste0("gene_", seq_len(ncol(link))), cells$cell_ID)
+  counts
+}
+
+# 20 sets of 15 genes. A gene has `own()` noise, and the `shared()` noise of its set. In every third study, four sets
+# change by +-`effect`. They would widen the genes' spread and so protect the others, which are left out there.
+set_of_gene <- rep(1:20, each = 15)
+simulated_sets <- split(paste0("gene_", seq_along(set_of_gene)), set_of_gene)
+set_effects <- function(study) c(1, -1, 1, -1, numeric(16)) * (study %% 3 == 0)
+
+set_links <- function(own, shared, predictor, effect, study) {
+  replicate(length(set_of_gene), own()) + replicate(max(set_of_gene), shared())[, set_of_gene] +
+    outer(predictor - mean(predictor), effect * set_effects(study)[set_of_gene])
+}
+
+# The p-values of both tests, from the same genes' statistics.
+both_tests <- function(fit, study, sets = simulated_sets, is_changed = set_effects(study) != 0) {
+  ours <- test_gene_sets(fit, sets)
+  genes <- as.data.frame(fit)
+  genes <- genes[!is.na(genes$p_value), ]
+  z <- -sign(genes$log2_fold_change) * stats::qnorm(pmax(genes$p_value, 1e-300) / 2)
+  used <- ours$status == "ok" & (is_changed | !any(is_changed))
+  camera <- limma::cameraPR(z, limma::ids2indices(sets[used], genes$target), sort = FALSE)
+  cbind(data.frame(is_changed, ours = ours$p_value, correlation = ours$correlation)[used, ], camera = camera$PValue)
+}
+
+summarize_sets <- function(tests) {
+  null <- tests[!tests$is_changed, ]
+  changed <- tests[tests$is_changed, ]
+  data.frame(
+    `Null sets` = nrow(null), Correlation = mean(null$correlation), `At 0.05` = mean(null$ours < 0.05),
+    `At 0.01` = mean(null$ours < 0.01), `cameraPR at 0.05` = mean(null$camera < 0.05),
+    Power = mean(changed$ours < 0.05), `cameraPR's power` = mean(changed$camera < 0.05),
+    `At 5% of its null sets` = mean(changed$camera < stats::quantile(null$camera, 0.05)), check.names = FALSE
+  )
+}
+
+by_case <- function(cases, row) cbind(Case = names(cases), do.call(rbind, lapply(cases, row)))
+
+fit_one_type <- function(counts, formula, cells, ...) {
+  cells$size <- 100 * cells$size_factor
+  quiet_fit(counts, formula, cells, adjust_neighbors = FALSE, library_size = "size", ...)
+}
+
+job_fields <- function() {
+  withr::local_seed(1)
+  # The SDs of a gene's own field, of its set's field, and of its set's state in each cell.
+  cases <- list(`Nothing shared` = c(0.5, 0, 0), `A field` = c(0.3, 0.4, 0), `A state of each cell` = c(0.5, 0, 0.5))
+  print_table(title = "Sets in one section of 1,500 cells", digits = 2, by_case(cases, function(sd) {
+    summarize_sets(repeats(30, function(seed) {
+      cells <- one_type(1500, seed)
+      field <- field_source(cells)
+      shared <- function() sd[2] * field() + sd[3] * stats::rnorm(nrow(cells))
+      link <- set_links(function() sd[1] * field(), shared, cells$niche == "stroma", 0.2, seed)
+      both_tests(fit_one_type(draw_genes(cells, link), ~niche, cells), seed)
+    }))
+  }))
+}
+
+job_patients <- function() {
+  withr::local_seed(2)
+  cases <- list(
+    `3 against 3, nothing shared` = list(n = 6, term = "treatment", shared = 0),
+    `3 against 3, a patient effect` = list(n = 6, term = "treatment", shared = 0.25),
+    `8 against 8, a patient effect` = list(n = 16, term = "treatment", shared = 0.25),
+    `Niches in 5, a patient's niche effect` = list(n = 5, term = "niche", shared = 0.25)
+  )
+  print_table(title = "Sets in patients with 40 to 400 cells", digits = 2, by_case(cases, function(case) {
+    summarize_sets(repeats(45, function(seed) {
+      cells <- one_type(400 * case$n, seed, n_samples = case$n)
+      patient <- as.integer(factor(cells$sample))
+      cells$treatment <- c("control", "treated")[1 + patient %% 2]
+      cells <- cells[stats::runif(nrow(cells)) < (10^-stats::runif(case$n))[patient], ]
+      level <- unit_source(cells$sample)
+      part <- unit_source(cells$sample, cells[[case$term]])
+      own <- function() 0.2 * (level() + (case$term == "niche") * part())
+      shared <- function() case$shared * (level() + (case$term == "niche") * part())
+      link <- set_links(own, shared, as.integer(factor(cells[[case$term]])), 0.5, seed)
+      counts <- draw_genes(cells, link)
+      both_tests(fit_one_type(counts, stats::reformulate(case$term), cells, sample = "sample"), seed)
+    }))
+  }))
+}
+
+job_spots <- function() {
+  withr::local_seed(3)
+  tests <- repeats(30, function(seed) {
+    spots <- one_type(500, seed)
+    field <- field_source(spots)
+    shares <- proportions(exp(cbind(first = 0.7 + field(), second = field())), 1)
+    rownames(shares) <- spots$cell_ID
+    rates <- function(effect) {
+      exp(set_links(function() 0.3 * field(), function() 0.4 * field(), spots$niche == "stroma", effect, seed))
+    }
+    counts <- draw_genes(spots, log(shares[, 1] * rates(0.3) + shares[, 2] * rates(0)), 3)
+    both_tests(fit_one_type(counts, ~niche, spots, proportions = shares, cell_types = "first"), seed)
+  })
+  print_table(summarize_sets(tests), "Sets that share a field in each type of 500 spots", digits = 2)
+}
+
+# Each of 60 genes with the 14 that are most correlated with it, in cells pooled by twenties.
+coexpressed_sets <- function(counts, cells) {
+  pool <- smiDE:::cluster_cells(cbind(cells$x, cells$y), rep(1L, nrow(cells)), nrow(cells) %/% 20)$cluster
+  pooled <- rowsum(t(as.matrix(counts)), pool)
+  correlation <- stats::cor(sqrt(proportions(pooled, 1)))
+  seeds <- rownames(counts)[order(-Matrix::rowSums(counts))[1:60]]
+  lapply(stats::setNames(nm = seeds), function(gene) rownames(counts)[order(-correlation[gene, ])[1:15]])
+}
+
+job_real <- function() {
+  withr::local_seed(4)
+  cases <- list(`Breast fibroblasts` = c("xenium_breast", "^fibro"), `Lung tumor cells` = c("cosmx_lung", "^tumor"))
+  print_table(title = "Co-expressed real genes under random niches", digits = 2, by_case(cases, function(case) {
+    data <- read_shared(case[1])
+    types <- table(grep(case[2], data$cells$cell_type, ignore.case = TRUE, value = TRUE))
+    cells <- data$cells[data$cells$cell_type == names(which.max(types)), ]
+    cells <- cells[utils::head(order(cells$x + cells$y), 2000), ]
+    counts <- data$counts[, cells$cell_ID]
+    cells$size_factor <- Matrix::colSums(counts)
+    counts <- counts[order(-Matrix::rowSums(counts))[1:150], ]
+    sets <- coexpressed_sets(counts, cells)
+    summarize_sets(repeats(30, function(seed) {
+      width <- diff(range(cells$x)) * c(0.1, 0.2, 0.4)[1 + seed %% 3]
+      cells$niche <- smiDE:::patch_niches(cbind(cells$x, cells$y), NULL, c("a", "b"), size = width)
+      both_tests(fit_one_type(counts, ~niche, cells, sample = FALSE), seed, sets, FALSE)
+    }))[1:5]
+  }))
+}
+
+run_jobs(list(fields = job_fields, patients = job_patients, spots = job_spots, real = job_real))
