@@ -27,7 +27,7 @@ learn_study_origins <- function(tissue, plan, threads) {
   }
   variables <- term_variables(plan$parsed$fixed)
   predictors <- cell_predictors(variables[unique(unlist(term_members(plan$parsed$fixed)))], plan)
-  origins <- learn_origins(tissue, predictors, plan$adjust_neighbors, threads, if (!has_own_sizes) given_sizes(tissue, plan))
+  origins <- learn_origins(tissue, predictors, plan$adjust_neighbors, threads, if (!has_own_sizes) stated_sizes(tissue, plan))
   sides <- comparison_sides(cell_predictors(plan$reported, plan), origins$type)
   c(origins, list(sides = sides, max_share = plan$max_leak_share, has_own_sizes = has_own_sizes))
 }
@@ -52,7 +52,7 @@ comparison_sides <- function(predictors, types) {
 }
 
 # The size of each cell that the user's offset or column states, NA in those that are not usable.
-given_sizes <- function(tissue, plan) {
+stated_sizes <- function(tissue, plan) {
   offsets <- term_variables(plan$parsed$fixed)[attr(plan$parsed$fixed, "offset")]
   if (length(offsets) == 0 || plan$family == "gaussian") {
     return(tissue$library_size)
