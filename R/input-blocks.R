@@ -1,4 +1,4 @@
-# Counts read in blocks of genes, so that an array on disk is never in memory whole.
+# Counts read in blocks of genes or of cells, so that an array on disk is never in memory whole.
 
 # A block spans at most this many cell-gene pairs, which bounds the memory that its copy of the counts takes.
 max_block_pairs <- 1.28e8
@@ -14,33 +14,31 @@ split_genes <- function(genes, n_cells, small) {
 # The rows `genes` of the counts as a dgCMatrix, without the cells' names, which would outweigh a sparse block.
 read_genes <- function(counts, genes) {
   names <- rownames(counts)[genes]
-  dimnames(counts) <- list(NULL, NULL)
-  block <- counts[genes, , drop = FALSE]
-  if (inherits(block, "DelayedMatrix") && !DelayedArray::is_sparse(block)) {
-    # DelayedArray's own coercion of a dense array turns NA into 0.
-    grid <- DelayedArray::colAutoGrid(block)
-    block <- bind_cell_blocks(DelayedArray::blockApply(block, as_sparse, grid = grid, BPPARAM = NULL))
-  } else if (is_on_disk(block)) {
-    block <- methods::as(block, "dgCMatrix")
+  if (is_on_disk(counts)) {
+    block <- read_file_counts(file_counts(counts)[genes, ])
+  } else {
+    counts@Dimnames <- list(NULL, NULL)
+    block <- if (identical(genes, seq_len(nrow(counts)))) counts else counts[genes, , drop = FALSE]
   }
   block@Dimnames <- list(names, NULL)
   block
 }
 
-# Joins `dgCMatrix` blocks side by side with one copy, where `cbind()` makes one per block.
-bind_cell_blocks <- function(blocks) {
-  if (length(blocks) == 1) {
-    return(blocks[[1]])
-  }
-  joined <- function(part) unlist(lapply(blocks, part), use.names = FALSE)
-  sizes <- joined(function(block) diff(block@p))
-  methods::new("dgCMatrix",
-    i = joined(function(block) block@i), p = c(0L, cumsum(sizes)), x = joined(function(block) block@x),
-    Dim = c(nrow(blocks[[1]]), length(sizes))
-  )
+# The columns `cells` as a dgCMatrix. Counts in memory are not copied if all are asked for.
+read_columns <- function(counts, cells) {
+  if (is_on_disk(counts)) read_genes(file_counts(counts)[, cells], seq_len(nrow(counts))) else take_columns(counts, cells)
 }
 
 # `visit(block)` for dgCMatrix blocks that together hold each of the `genes`, in order.
 lapply_gene_blocks <- function(counts, visit, genes = seq_len(nrow(counts))) {
-  lapply(split_genes(genes, ncol(counts), small = TRUE), function(rows) visit(read_genes(counts, rows)))
+  counts <- local_spool(counts, genes)
+  lapply(split_genes(genes, ncol(counts), small = FALSE), function(rows) visit(read_genes(counts, rows)))
+}
+
+# `visit(block, cells)` for dgCMatrix blocks of columns that together hold each cell, in order. Counts in memory are one
+# block, unless they are to be `split` as those on disk are.
+lapply_cell_blocks <- function(counts, visit, split = is_on_disk(counts)) {
+  counts <- local_spool(counts)
+  size <- if (split) max(1, max_block_pairs %/% nrow(counts)) else ncol(counts)
+  lapply(in_runs(seq_len(ncol(counts)), size), function(cells) visit(read_columns(counts, cells), cells))
 }

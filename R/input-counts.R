@@ -131,4 +131,4 @@ target_rows <- function(targets, genes, call = caller_env()) {
   match(unique(check_known(targets, genes, "targets", "a gene of the counts", call, "targets")), genes)
 }
 
-is_on_disk <- function(counts) inherits(counts, c("DelayedMatrix", "IterableMatrix"))
+is_on_disk <- function(counts) inherits(counts, c("smide_file_counts", "DelayedMatrix", "IterableMatrix"))

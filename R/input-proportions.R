@@ -214,7 +214,7 @@ check_section_order <- function(shares, study, call, n_genes = 200, n_spots = 50
   sections <- split(usable, study$sample[usable], drop = TRUE)
   for (name in names(sections)) {
     own <- utils::head(sections[[name]], n_spots)
-    counts <- study$counts[, own, drop = FALSE]
+    counts <- read_columns(study$counts, own)
     bright <- utils::head(order(-Matrix::rowSums(counts)), n_genes)
     levels <- sqrt(t(as.matrix(counts[bright, , drop = FALSE])) / study$library_size[own])
     for (other in setdiff(names(sections), name)) {

@@ -112,18 +112,3 @@ leak_senders <- function(tissue, source, totals) {
     radius = min(tissue$radius, leak_reach * tissue$spacing), totals = totals
   )
 }
-
-# The columns `cells` as a dgCMatrix. Counts in memory are not copied if all are asked for.
-read_columns <- function(counts, cells) {
-  if (!identical(cells, seq_len(ncol(counts)))) counts <- counts[, cells, drop = FALSE]
-  if (is_on_disk(counts)) read_genes(counts, seq_len(nrow(counts))) else counts
-}
-
-# `visit(block, cells)` for blocks of columns that hold each cell, in order.
-lapply_cell_blocks <- function(counts, visit) {
-  size <- if (is_on_disk(counts)) max(1, max_block_pairs %/% nrow(counts)) else ncol(counts)
-  lapply(seq(1, ncol(counts), by = size), function(first) {
-    cells <- first:min(first + size - 1, ncol(counts))
-    visit(read_columns(counts, cells), cells)
-  })
-}

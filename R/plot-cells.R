@@ -85,8 +85,7 @@ pooling_weights <- function(x, cell, group, n_groups = max(group), typical = mea
 pool_genes <- function(x, targets, weights, keep = function(means, index) means) {
   counts <- x$tissue$counts
   genes <- sort(unique(match(unlist(targets), rownames(counts))))
-  blocks <- lapply(split_genes(genes, ncol(counts), small = FALSE), function(rows) {
-    block <- read_genes(counts, rows)
+  blocks <- lapply_gene_blocks(counts, genes = genes, function(block) {
     lapply(seq_along(targets), function(index) {
       is_own <- rownames(block) %in% targets[[index]]
       if (any(is_own)) {

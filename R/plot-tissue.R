@@ -38,6 +38,7 @@ plot_gene <- function(x, target, cell_type = NULL, samples = NULL,
   kinds <- c("predictor", "expression", "field", "residual")
   show <- unique(vapply(as.list(show), match_choice, "", choices = kinds, arg = "show", call = call))
   cell_type <- choose_model(x, cell_type %||% strongest_type(x, target), NULL, call)$labels$cell_type
+  x$tissue$counts <- local_spool(x$tissue$counts, match(target, rownames(x$tissue$counts)), call = call)
   cells <- gene_cells(x, target, cell_type, samples, any(kinds[3:4] %in% show), resolve_threads(threads), call)
   if (has_spots(x$tissue) && length(show) > 1) show <- append(show, "share", 1)
   drawn <- Filter(function(kind) !all(is.na(cells[[kind]])), show)

@@ -57,6 +57,8 @@ report <- function(fit, file, title = NULL, alpha = 0.05, targets = NULL, calibr
   if (!is.null(targets)) targets <- unique(as_ids(targets))
   threads <- resolve_threads(threads)
 
+  if (!is_ctsv) fit$tissue$counts <- local_spool(fit$tissue$counts, call = call)
+  if (is_ctsv) attr(fit, "analysis")$counts <- local_spool(attr(fit, "analysis")[["counts"]], call = call)
   # The seed is for ggrepel, which draws random numbers.
   content <- with_fixed_seed(1, {
     if (is_ctsv) ctsv_report(fit, alpha, targets, call) else de_report(fit, alpha, targets, calibration, threads, call)

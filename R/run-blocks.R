@@ -18,7 +18,8 @@ block_runner <- function(threads = NULL, param = NULL, checkpoint = NULL, verbos
 # and to `inputs`: what the models were made from, which unlike them is the same on every machine.
 start_run <- function(runner, counts, genes, inputs, call = caller_env()) {
   if (!is.null(runner$checkpoint) && is.null(runner$store)) {
-    analysis <- list(lapply_gene_blocks(counts, fingerprint), genes, inputs)
+    blocks <- lapply_cell_blocks(counts, function(block, cells) fingerprint(block), split = TRUE)
+    analysis <- list(blocks, genes, inputs)
     runner$store <- open_checkpoint(runner$checkpoint, analysis, call)
   }
   runner
@@ -37,8 +38,7 @@ run_stage <- function(runner, name, compute) {
 # function of this package and `shared` plain data, so that a worker is sent nothing else. `inputs` are for
 # `start_run()`, unless the run has been started.
 run_blocks <- function(counts, genes, job, shared, inputs = NULL, runner, call = caller_env()) {
-  small <- is_on_disk(counts) || !is.null(runner$param) || !is.null(runner$checkpoint)
-  blocks <- split_genes(genes, ncol(counts), small)
+  blocks <- split_genes(genes, ncol(counts), small = !is.null(runner$param) || !is.null(runner$checkpoint))
   checkpoint <- start_run(runner, counts, genes, inputs, call)$store
   results <- lapply(block_name(seq_along(blocks)), function(name) if (!is.null(checkpoint)) load_part(checkpoint, name))
   pending <- which(vapply(results, is.null, TRUE))
@@ -74,7 +74,8 @@ run_block <- function(task, work, advance = function(share) NULL) {
   result
 }
 
-# A block is read only when a worker is free for it.
+# A block is read only when a worker is free for it. For batchtools, BiocParallel asks for all the blocks before it
+# submits a job, but saves each to the registry's folder before it asks for the next.
 run_on_workers <- function(pending, task, work, param, show, call) {
   n_sent <- 0
   next_task <- function() {
@@ -83,9 +84,11 @@ run_on_workers <- function(pending, task, work, param, show, call) {
     if (n_sent <= length(pending)) task(pending[n_sent])
   }
   run_all <- function() {
-    # foreach back ends cannot iterate, so they get all the blocks at once.
+    # foreach back ends cannot iterate, so they get the blocks in waves of one per worker.
     if (inherits(param, "DoparParam")) {
-      return(BiocParallel::bplapply(lapply(pending, task), run_block, work = work, BPPARAM = param))
+      return(do.call(c, lapply(in_runs(pending, max(1, BiocParallel::bpnworkers(param))), function(wave) {
+        BiocParallel::bplapply(lapply(wave, function(block) next_task()), run_block, work = work, BPPARAM = param)
+      })))
     }
     results <- BiocParallel::bpiterate(next_task, run_block, work = work, BPPARAM = param)
     # With batchtools a job that fails raises nothing: it leaves NULL, and its error in an attribute.

@@ -78,6 +78,7 @@ gene_on_tissue <- function(fit, one, target, threads = 1L) {
 # The default contrasts of the `targets` under three models, named in the column `model`: "naive" has the user's
 # fixed effects alone, "adjusted" allows for leakage, and "spatial" is the fit itself.
 compare_models <- function(fit, one, targets = fit$targets, threads = 1L) {
+  fit$tissue$counts <- local_spool(fit$tissue$counts, match(targets, rownames(fit$tissue$counts)))
   fits <- list(
     naive = refit_genes(fit, one, targets, neighbors = FALSE, spatial = FALSE, threads = threads),
     adjusted = refit_genes(fit, one, targets, spatial = FALSE, threads = threads),

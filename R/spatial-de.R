@@ -51,7 +51,10 @@
 #'   `"not_measured"` where that leaves no comparison.
 #'
 #' @section Large data:
-#' Genes are fitted in blocks. A DelayedArray, such as an HDF5 assay, is read one block at a time and never whole.
+#' Counts can stay on disk, as a DelayedArray (such as a `TENxMatrix` or `H5ADMatrix`) or a BPCells matrix. The call
+#' reads the file once and regroups it by gene in [tempdir()], which needs 12 bytes for each count above zero until the
+#' call ends. Genes are then fitted in blocks, and the fit holds no counts. Its tables need no file; plots of genes and
+#' reports read it again, and stop if it has gone or changed.
 #' Results do not depend on where the counts are, on `threads` or on `BPPARAM`.
 #'
 #' With `BPPARAM`, each worker is sent its block and the shared geometry. There are at least half as many blocks as

@@ -63,7 +63,7 @@ is_table_column <- function(counts) {
   ids <- "^(fov|cell|cellid|cellindex|entityid|barcode|slideid|sampleid|unnamed0|(center|centroid)[xy].*|[xy]centroid)$"
   is_column <- grepl(ids, plain) | (plain %in% c("x", "y") & all(c("x", "y") %in% plain))
   for (row in which(!is_column & rownames(counts) %in% c("X", "V1", "...1", "index", "id", "ID"))) {
-    is_column[row] <- ncol(counts) >= 20 && !anyDuplicated(as.vector(as.matrix(counts[row, , drop = FALSE])))
+    is_column[row] <- ncol(counts) >= 20 && !anyDuplicated(as.vector(read_genes(counts, row)))
   }
   is_column
 }

@@ -3,18 +3,19 @@
 # One pass over the counts, which also checks the genes' values. Returns each cell's total over the rows `is_gene`
 # and over the `others`, and the sums `by_section`, rows by sections.
 count_totals <- function(counts, is_gene, section, raw, call) {
-  membership <- Matrix::sparseMatrix(seq_along(section), as.integer(section), x = 1)
-  totals <- 0
-  of_block <- function(block) {
-    genes <- is_gene[match(rownames(block), rownames(counts))]
+  by_section <- if (nlevels(section) > 1) 0
+  totals <- do.call(rbind, lapply_cell_blocks(counts, function(block, cells) {
     if (is_on_disk(counts)) check_finite_values(block, "x", call)
     # Taking out the other rows copies the counts, so it is done only if they may be at fault.
-    if (raw && sum(unlist(count_non_counts(block@x))) > 0) check_raw_counts(block[genes, , drop = FALSE], "x", call)
-    totals <<- totals + as.matrix(Matrix::crossprod(block, cbind(genes, !genes) + 0))
-    if (nlevels(section) > 1) as.matrix(block %*% membership)
-  }
-  sums <- if (is_on_disk(counts)) lapply_gene_blocks(counts, of_block) else list(of_block(counts))
-  list(genes = unname(totals[, 1]), others = unname(totals[, 2]), by_section = do.call(rbind, sums))
+    if (raw && sum(unlist(count_non_counts(block@x))) > 0) check_raw_counts(block[is_gene, , drop = FALSE], "x", call)
+    if (!is.null(by_section)) {
+      shape <- c(length(cells), nlevels(section))
+      membership <- Matrix::sparseMatrix(seq_along(cells), as.integer(section[cells]), x = 1, dims = shape)
+      by_section <<- by_section + as.matrix(block %*% membership)
+    }
+    unname(as.matrix(Matrix::crossprod(block, cbind(is_gene, !is_gene) + 0)))
+  }))
+  list(genes = totals[, 1], others = totals[, 2], by_section = by_section)
 }
 
 # A gene is missing from a section if it has no count there, where its lowest rate in any other section predicts this

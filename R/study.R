@@ -26,7 +26,8 @@ read_cells <- function(x, metadata = NULL, coords = NULL, sample = NULL, call = 
 # The cells with their counts. `x` is an object, or a matrix that `metadata` describes. With `raw = FALSE` any
 # values will do. Among assays of different cells, that with the cells which the column `labels` labels is chosen.
 # Returns the fields of `read_cells()`, with `rows` counting in the object or in `metadata`, and
-#   counts               genes by exactly these cells, in the order of `x`: a dgCMatrix, or an array left on disk
+#   counts               genes by exactly these cells, in the order of `x`: a dgCMatrix, or `file_counts()` that are
+#                        quick to read until the function whose frame is `call` ends
 #   columns, n_columns   where the cells are in the matrix or assay, and how many it has
 #   assay, raw           the assay's name, NULL for a matrix; whether its values were checked to be counts
 #   subject              a factor, or NULL if no subjects are known or `subject = FALSE`
@@ -51,8 +52,11 @@ resolve_study <- function(x, metadata = NULL, coords = NULL, sample = NULL, assa
     study$survey <- NULL
     study$columns <- read$columns[study$rows]
     study$n_columns <- ncol(read$counts)
-    is_whole <- length(study$columns) == study$n_columns
-    study$counts <- if (is_whole) read$counts else read$counts[, study$columns, drop = FALSE]
+    study$counts <- if (is_on_disk(read$counts)) {
+      local_spool(file_counts(read$counts, study$columns), frame = call, call = call)
+    } else {
+      take_columns(read$counts, study$columns)
+    }
     study <- c(
       study, list(assay = read$assay, raw = raw), find_subjects(study$table, study$sample, subject, call),
       find_genes(study$counts, read$features)

@@ -135,7 +135,10 @@ small p-value then means that the gene varies in at least one sample, and is no 
 }
 \section{Large data}{
 
-Genes are fitted in blocks. A DelayedArray, such as an HDF5 assay, is read one block at a time and never whole.
+Counts can stay on disk, as a DelayedArray (such as a \code{TENxMatrix} or \code{H5ADMatrix}) or a BPCells matrix. The call
+reads the file once and regroups it by gene in \code{\link[=tempdir]{tempdir()}}, which needs 12 bytes for each count above zero until the
+call ends. Genes are then fitted in blocks, and the fit holds no counts. Its tables need no file; plots of genes and
+reports read it again, and stop if it has gone or changed.
 Results do not depend on where the counts are, on \code{threads} or on \code{BPPARAM}.
 
 With \code{BPPARAM}, each worker is sent its block and the shared geometry. There are at least half as many blocks as

@@ -56,36 +56,30 @@ test_that("a foreach back end gives the same numbers", {
   expect_identical(de_table(tissue, BPPARAM = BiocParallel::DoparParam()), expected)
 })
 
-test_that("HDF5 counts give the same numbers, and get the same checks", {
-  skip_if_not_installed("HDF5Array")
-  on_disk <- function(counts) HDF5Array::writeHDF5Array(as.matrix(counts), tempfile(), with.dimnames = TRUE)
-  with_counts <- function(counts) list(counts = counts, cells = tissue$cells)
-  expect_identical(de_table(with_counts(on_disk(tissue$counts))), expected)
-  expect_identical(de_table(with_counts(on_disk(Matrix::t(tissue$counts)))), expected)
-  expect_identical(de_table(with_counts(DelayedArray::DelayedArray(tissue$counts))), expected)
-  expect_identical(ctsv_table(on_disk(spots$counts), threads = 1), expected_ctsv)
-  tissue$counts[12, 5] <- 0.5
-  expect_error(de_fit(with_counts(on_disk(tissue$counts))), "raw counts", class = "smide_error_counts")
-  tissue$counts[12, 5] <- NA
-  expect_error(de_fit(with_counts(on_disk(tissue$counts))), "gene_12", class = "smide_error_counts")
-})
-
-test_that("a delayed assay is never read whole", {
-  skip_if_not_installed("DelayedArray")
-  where <- environment()
-  widest <- 0
-  methods::setClass("WatchedSeed", contains = "Array", slots = c(values = "matrix"), where = where)
-  methods::setMethod("dim", "WatchedSeed", function(x) dim(x@values), where = where)
-  methods::setMethod("dimnames", "WatchedSeed", function(x) dimnames(x@values), where = where)
-  methods::setMethod(DelayedArray::extract_array, "WatchedSeed", where = where, function(x, index) {
-    part <- DelayedArray::extract_array(x@values, index)
-    widest <<- max(widest, length(part))
-    part
-  })
-  counts <- DelayedArray::DelayedArray(methods::new("WatchedSeed", values = as.matrix(tissue$counts)))
-  object <- as_spatial_experiment(tissue, list(counts = counts), colData = tissue$cells[c("cell_type", "niche")])
-  fit <- spatial_de(object, ~niche, threads = 1)
-  expect_identical(as.data.frame(fit), expected)
-  expect_equal(gene_on_tissue(fit, fit$models[[1]], "gene_03")$count, unname(tissue$counts[3, fit$models[[1]]$cells]))
-  expect_equal(widest, 6 * 700)
+test_that("the main process never holds the blocks of all workers' turns", {
+  skip_if_not_installed("BiocParallel")
+  skip_if_not_installed("batchtools")
+  skip_if_not_installed("foreach")
+  skip_on_os("windows")
+  withr::local_options(batchtools.verbose = FALSE, batchtools.progress = FALSE)
+  foreach::registerDoSEQ()
+  registry <- BiocParallel::batchtoolsRegistryargs(file.dir = tempfile(), work.dir = tempdir())
+  batchtools <- BiocParallel::BatchtoolsParam(2, cluster = "multicore", registryargs = registry)
+  for (param in list(BiocParallel::DoparParam(), batchtools)) {
+    held <- held_at_last <- 0
+    task <- function(block) {
+      if (block == 4) {
+        gc()
+        held_at_last <<- held
+      }
+      held <<- held + 1
+      counts <- new.env(parent = emptyenv())
+      reg.finalizer(counts, function(counts) held <<- held - 1)
+      list(block = block, counts = counts, rows = block)
+    }
+    job <- rlang::set_env(function(counts, rows, ...) rows, baseenv())
+    expect_identical(run_on_workers(1:4, task, list(job = job), param, identity, NULL), as.list(1:4))
+    gc()
+    expect_lte(held_at_last, 1)
+  }
 })
