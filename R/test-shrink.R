@@ -10,6 +10,9 @@ imagined_genes <- 3
 
 # A list with the weights of `effect_sds` for the first term and each main effect, from the `fit` to some genes.
 learn_effect_priors <- function(fit) {
+  if (!any(has_estimates(fit))) {
+    return(list())
+  }
   terms <- fit$model$terms
   terms <- names(terms)[lengths(terms) == 1 | names(terms) == fit$model$first_term]
   lapply(rlang::set_names(terms), function(term) {
