@@ -21,20 +21,18 @@ as_dense_hdf5 <- function(counts, ...) {
 }
 
 # AnnData's matrix is cells x genes, so its compressed rows are stored by cell and its compressed columns by gene.
+# `H5ADMatrix()` is this matrix with the file's names, but fails on sparse files where the HDF5 library is shared.
 as_h5ad <- function(counts, by_cell = TRUE) {
   path <- tempfile(fileext = ".h5ad")
   stored <- if (by_cell) counts else Matrix::t(counts)
-  write_hdf5(path, c("X", "obs", "var"), list(
-    "X/data" = stored@x, "X/indices" = stored@i, "X/indptr" = stored@p,
-    "obs/_index" = colnames(counts), "var/_index" = rownames(counts)
-  ))
+  write_hdf5(path, "X", list("X/data" = stored@x, "X/indices" = stored@i, "X/indptr" = stored@p))
   file <- rhdf5::H5Fopen(path)
   group <- rhdf5::H5Gopen(file, "X")
   rhdf5::h5writeAttribute(if (by_cell) "csr_matrix" else "csc_matrix", group, "encoding-type")
   rhdf5::h5writeAttribute(rev(dim(counts)), group, "shape")
   rhdf5::H5Gclose(group)
   rhdf5::H5Fclose(file)
-  HDF5Array::H5ADMatrix(path)
+  `dimnames<-`(HDF5Array::H5SparseMatrix(path, "X"), dimnames(counts))
 }
 
 # Small limits, so that small counts are read in many tiles, stripes and blocks.
