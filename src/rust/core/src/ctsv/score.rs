@@ -89,17 +89,18 @@ impl<'a> Given<'a> {
         };
         let overall = weighted_cauchy(patterns().map(|(p, test)| (test.p_value, p.weight)));
         let best = |max_width: usize| {
-            let narrow = patterns().enumerate().filter(|(_, (_, t))| t.slopes.len() <= max_width);
+            let narrow = patterns().enumerate().filter(|(_, (_, t))| t.score.nrows() <= max_width);
             let ranks = narrow.map(|(index, (pattern, test))| {
                 (test.p_value.min(1.0).ln() - pattern.weight.ln() - 1e-9 * test.statistic, index)
             });
             ranks.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(0, |best| best.1)
         };
+        let pattern = best(2);
         Ok(Scores {
             p_value: overall.min(1.0),
             axis_p_values: [along(0), along(1)],
-            pattern: best(2),
-            slopes: tests[best(2)].slopes.clone(),
+            pattern,
+            slopes: tests[pattern].slopes()?,
             strongest: best(usize::MAX),
         })
     }
@@ -201,7 +202,30 @@ struct PatternTest {
     /// NaN if the pattern says nothing about the type.
     p_value: f64,
     statistic: f64,
-    slopes: Vec<f64>,
+    /// Of the pattern's coefficients.
+    score: Col<f64>,
+    variance: Mat<f64>,
+}
+
+impl PatternTest {
+    /// One step of Fisher scoring from zero.
+    fn slopes(&self) -> Result<Vec<f64>, Failure> {
+        let ridge = SLOPE_PRECISION + rounding(&self.variance);
+        Ok((ridge_inverse(&self.variance, ridge)? * &self.score).iter().copied().collect())
+    }
+}
+
+/// What rounding may have taken from the eigenvalues of `variance`.
+fn rounding(variance: &Mat<f64>) -> f64 {
+    1e-10 * variance.diagonal().column_vector().norm_max()
+}
+
+/// Most patterns have one column, for which a factorization would be nearly all overhead.
+fn ridge_inverse(variance: &Mat<f64>, ridge: f64) -> Result<Mat<f64>, Failure> {
+    match variance.nrows() {
+        1 => Ok(Mat::full(1, 1, 1.0 / (variance[(0, 0)] + ridge))),
+        _ => Ok(factor(variance.clone(), |_| ridge)?.inverse()),
+    }
 }
 
 fn test_pattern(
@@ -215,8 +239,8 @@ fn test_pattern(
         (&basis.shapes.patterns[index], &basis.patterns[index]);
     let score = coefficients.transpose() * score;
     let variance = coefficients.transpose() * (variance * coefficients);
-    let ridge = RIDGE + 1e-10 * variance.diagonal().column_vector().norm_max();
-    let inverse = factor(variance.clone(), |_| ridge)?.inverse();
+    let ridge = RIDGE + rounding(&variance);
+    let inverse = ridge_inverse(&variance, ridge)?;
     let width = score.nrows();
     let n_tested = if pattern.axis.is_some() { 1 } else { width };
     let df = (0..n_tested).map(|i| 1.0 - ridge * inverse[(i, i)]).sum::<f64>();
@@ -242,10 +266,6 @@ fn test_pattern(
     } else {
         gamma_ur(0.5 * df, (0.5 * z * z).max(SMALLEST)).max(SMALLEST)
     };
-    let slopes = match width {
-        ..=2 => factor(variance, |_| SLOPE_PRECISION + ridge)?.inverse() * score,
-        _ => along,
-    };
     let statistic = if p_value.is_nan() { 0.0 } else { z * z };
-    Ok(PatternTest { p_value, statistic, slopes: slopes.iter().copied().collect() })
+    Ok(PatternTest { p_value, statistic, score, variance })
 }
