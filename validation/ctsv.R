@@ -1,4 +1,4 @@
-# Power and false positives of ctsv(), on the CTSV paper's data and on simulations. About seven minutes of CPU.
+# Power and false positives of ctsv(), on the CTSV paper's data and on simulations. About ten minutes of CPU.
 # Rscript validation/ctsv.R [oracle] [paper] [study] [nulls] [isotropic] [pdac] [liver] [types] [peers] [sizes]
 
 source("bench/common.R")
@@ -109,11 +109,12 @@ study <- function() {
       variable = data$truth, pattern = pattern, effect = effect, baseline = baseline, dispersion = 0.01,
       dropout = dropout, coords = data$cells, proportions = proportions, ...
     )
-    result <- test_spots(spots, estimate_proportions(proportions, precision))
+    spots$proportions <- estimate_proportions(proportions, precision)
+    result <- smiDE:::run_ctsv(spots$counts, seq_len(nrow(spots$counts)), spots_of(spots), "axes", TRUE)
     score_calls(label, paper_calls(result, 0.01), data$truth)
   }
   set.seed(1)
-  print_table(title = "Simulations on the paper's spots, q < 0.01", rbind(
+  print_table(title = "The model of CTSV() in simulations on the paper's spots, q < 0.01", rbind(
     run("Linear, effects 1.8 and 0.8"),
     run("Focal, effects 3 and 1", "focal", c(3, 1)),
     run("Periodic, effects 2.5 and 1", "periodic", c(2.5, 1)),
