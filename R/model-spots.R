@@ -13,7 +13,8 @@ has_spots <- function(tissue) !is.null(tissue[["proportions"]])
 with_mixture <- function(model, proportions, sections, call) {
   if (any(model$design$columns$by_gene)) {
     abort_smide(
-      c("Spots have no neighbor variables such as {.var leakage}.", i = "Remove it from {.arg formula}."), "formula",
+      c("Spots have no neighbor variables such as {.var otherct_expr}.", i = "Remove it from {.arg formula}."),
+      "formula",
       call = call
     )
   }
@@ -37,8 +38,10 @@ with_mixture <- function(model, proportions, sections, call) {
 # The same `mixture` on some of its spots.
 mixture_in_rows <- function(mixture, rows) {
   if (!is.null(mixture)) {
-    replace(mixture, c("proportions", "sections"), list(mixture$proportions[rows, , drop = FALSE], mixture$sections[rows]))
+    mixture$proportions <- mixture$proportions[rows, , drop = FALSE]
+    mixture$sections <- mixture$sections[rows]
   }
+  mixture
 }
 
 # From the engine's result for a `mixture`, which has the types of each gene in turn, to one with a column per gene.

@@ -5,8 +5,9 @@
 #' proportions in the spots around. So a fold change is that of the first neighbor, and of each doubling after it.
 #'
 #' A cell beside another holds some of its transcripts, so this is the comparison that leakage distorts most.
-#' Cells are adjusted as in [spatial_de()]. In spots, a gene that the neighbor expresses over twice as highly as the
-#' type itself is not tested, and has the status `"leakage"`: a small error in the proportions would pass for a change.
+#' Cells are adjusted as in [spatial_de()], and where the neighbor is a gene's `leak_source`, half of `max_leak_share`
+#' is enough for the status `"leakage"`. In spots, a gene gets that status if the neighbor expresses it over twice as
+#' highly as the type does: a small error in the proportions would pass for a change.
 #'
 #' Each neighbor is tested on its own. If two types lie together, a gene that answers to one also changes near the
 #' other. To tell them apart, give [spatial_de()] both terms, made by [count_neighbors()]. That also gives a fit for
@@ -35,7 +36,6 @@ neighbor_de <- function(x, metadata = NULL, neighbors = NULL, covariates = NULL,
   call <- rlang::current_env()
   local_plain_numbers()
   check_given(missing(x), "x")
-  if (!is.null(covariates)) parse_formula(covariates, call)
   if (!is.null(checkpoint)) check_string(checkpoint, "checkpoint")
   further <- setdiff(names(formals(spatial_de)), "formula")
   for (name in rlang::names2(list(...))) check_known(name, further, "...", "a further argument of spatial_de()", call)
@@ -48,7 +48,9 @@ neighbor_de <- function(x, metadata = NULL, neighbors = NULL, covariates = NULL,
   wanted <- known(cell_types, "cell_types")
   search <- default_search(study, radius, resolve_threads(threads), !is.null(shares))
   column <- utils::tail(make.unique(c(names(study$table), "log2_neighbors")), 1)
-  formula <- rlang::new_formula(NULL, add_up(c(as.name(column), covariates[[2]])), environment(covariates) %||% baseenv())
+  further_terms <- if (!is.null(covariates)) parse_formula(covariates, call)
+  summands <- c(as.name(column), further_terms$summands)
+  formula <- rlang::new_formula(NULL, add_up(summands), further_terms$env %||% baseenv())
   least <- if (!is.null(cell_types)) 3 else if (is.null(shares)) min_group_cells else min_tested_spots
 
   tables <- lapply(known(neighbors, "neighbors"), function(neighbor) {
@@ -72,10 +74,11 @@ neighbor_de <- function(x, metadata = NULL, neighbors = NULL, covariates = NULL,
 min_contrast_cells <- 10
 
 can_compare <- function(nearby, least) {
-  length(nearby) >= least && length(nearby) - max(tabulate(match(round(nearby, 1), round(nearby, 1)))) >= min_contrast_cells
+  nearby <- round(nearby, 1)
+  length(nearby) >= least && length(nearby) - max(tabulate(match(nearby, nearby))) >= min_contrast_cells
 }
 
-# Evaluates one of the fits. Its errors are those of the user's `call`, and a message that an earlier fit gave is dropped.
+# Evaluates one of the fits. Its errors are those of the user's `call`, and no message is given twice.
 once_per_call <- function(call, fit) {
   withCallingHandlers(fit,
     smide_message = function(condition) {
@@ -86,24 +89,31 @@ once_per_call <- function(call, fit) {
   )
 }
 
-# In spots, a type is not tested for a gene that its neighbor expresses more than this many times as highly.
-max_neighbor_ratio <- 2
-
 neighbor_table <- function(fit, neighbor) {
   table <- as.data.frame(fit)
   table$term <- "neighbors"
   table$contrast <- paste(neighbor, "nearby")
   table$neighbor <- neighbor
-  rates <- fit[["type_rates"]]
-  if (!is.null(rates)) {
-    gene <- match(table$target, fit$targets)
-    own <- rates[cbind(gene, match(table$cell_type, colnames(rates)))]
-    foreign <- which(rates[gene, neighbor] > max_neighbor_ratio * own & !is.na(table$log2_fold_change))
-    table$status[foreign] <- "leakage"
-    table[foreign, c("log2_fold_change", "se", "conf_low", "conf_high", "df", "p_value", "statistic")] <- NA
-    if (!is.null(table[["log2_fold_change_shrunk"]])) table$log2_fold_change_shrunk[foreign] <- NA
-  }
+  foreign <- which(is_neighbors_gene(fit, table, neighbor) & !is.na(table$log2_fold_change))
+  estimates <- grep("^log2_fold_change|^conf_|^(se|df|p_value|statistic)$", names(table))
+  table[foreign, estimates] <- NA
+  table$status[foreign] <- "leakage"
   table
+}
+
+# In spots, a type is not tested for a gene that its neighbor expresses more than this many times as highly.
+max_neighbor_ratio <- 2
+
+# Whether each row's counts could be the neighbor's own. What leaks from it lies in the cells beside it, where it makes
+# about twice the share that it makes of all.
+is_neighbors_gene <- function(fit, table, neighbor) {
+  if (!has_spots(fit$tissue)) {
+    limit <- fit$settings$max_leak_share
+    return(has_leakage(fit) & limit < 1 & table$leak_source == neighbor & table$leak_share > limit / 2)
+  }
+  gene <- match(table$target, fit$targets)
+  own <- fit$type_rates[cbind(gene, match(table$cell_type, colnames(fit$type_rates)))]
+  fit$type_rates[gene, neighbor] > max_neighbor_ratio * own
 }
 
 stack_neighbors <- function(tables, types, call) {

@@ -33,7 +33,9 @@ plot_neighbors <- function(x, target = NULL, alpha = 0.05) {
   n_across <- length(unique(tiles$neighbor)) * ggplot2::wrap_dims(nlevels(tiles$panel))[2]
   ggplot2::ggplot(tiles, ggplot2::aes(.data$neighbor, .data$cell_type)) +
     ggplot2::geom_tile(ggplot2::aes(fill = .data$value), color = "white", linewidth = 0.6) +
-    ggplot2::geom_text(ggplot2::aes(label = .data$label, color = .data$ink), size = min(3, 30 / n_across), lineheight = 0.9) +
+    ggplot2::geom_text(ggplot2::aes(label = .data$label, color = .data$ink),
+      size = min(3, 30 / n_across), lineheight = 0.9
+    ) +
     ggplot2::scale_color_identity() +
     ggplot2::scale_x_discrete("Neighbor", labels = wrap_text, expand = c(0, 0)) +
     ggplot2::scale_y_discrete("Cell type", labels = wrap_text, expand = c(0, 0)) +
@@ -47,6 +49,8 @@ plot_neighbors <- function(x, target = NULL, alpha = 0.05) {
 #' @export
 plot.smide_neighbor_de <- function(x, ...) plot_neighbors(x, ...)
 
+untested_pairs <- "Blank and gray pairs were not tested."
+
 # Each of these two returns the `tiles`, with a `value`, a `label` and its `ink`, and the plot's other `parts`.
 hits_by_pair <- function(table, alpha) {
   pair <- combination_codes(lapply(table[c("panel", "cell_type", "neighbor")], function(x) match(x, unique(x))))
@@ -58,7 +62,7 @@ hits_by_pair <- function(table, alpha) {
   tiles$label <- ifelse(up + down > 0, sprintf("%d up\n%d down", up, down), "")
   most <- max(up + down, 5)
   tiles$ink <- ifelse(up + down > most / 2, "white", "grey10")
-  caption <- as_caption(sprintf("Genes with an adjusted p-value below %g. Blank and grey pairs were not tested.", alpha))
+  caption <- as_caption(c(sprintf("Genes with an adjusted p-value below %g.", alpha), untested_pairs))
   whole <- function(limits) unique(round(pretty(limits)))
   list(tiles = tiles, parts = list(
     scale_sequential("fill", "Genes", c(0, most), breaks = whole),
@@ -74,9 +78,8 @@ gene_by_pair <- function(table, target, alpha, call) {
   tiles$label <- ifelse(tiles$is_hit %in% TRUE, sprintf("%+.2f", tiles$value), "")
   most <- max(abs(tiles$value), 0.25, na.rm = TRUE)
   tiles$ink <- ifelse(abs(tiles$value) > 0.6 * most & !is.na(tiles$value), "white", "grey10")
-  caption <- as_caption(sprintf(
-    "Per doubling of the neighbors; printed where the adjusted p-value is below %g. Blank and grey pairs were not tested.",
-    alpha
+  caption <- as_caption(c(
+    sprintf("Per doubling of the neighbors; printed where the adjusted p-value is below %g.", alpha), untested_pairs
   ))
   list(tiles = tiles, parts = list(
     scale_diverging("fill", "log2 fold\nchange", most),

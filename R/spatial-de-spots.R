@@ -14,7 +14,7 @@ read_spots <- function(proportions, reference, wanted, study, x, family, call) {
   }
   if (family == "gaussian") {
     abort_smide(
-      c("The types in a spot add up as counts, not under a Gaussian family.", i = "Leave {.arg family} at its default."),
+      c("The types in a spot add up as counts, so {.arg family} cannot be Gaussian.", i = "Leave it at its default."),
       "argument",
       call = call
     )

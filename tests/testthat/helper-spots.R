@@ -1,7 +1,7 @@
 # Spots on a grid whose counts add over three types. `rates` is genes x types, in counts per pure spot, and `effects`
 # multiplies them in region b. Each type has a field of its own, and an effect of each section and of its region b.
-mixed_spots <- function(rates, effects = 1, side = 18, n_sections = 1, field_sd = 0, section_sd = 0, size = 20, seed = 1) {
-  withr::local_seed(seed)
+mixed_spots <- function(rates, effects = 1, side = 18, n_sections = 1, field_sd = 0, section_sd = 0, size = 20) {
+  withr::local_seed(1)
   cells <- expand.grid(x = seq_len(side), y = seq_len(side), section = paste0("s", seq_len(n_sections)))
   cells$cell_ID <- paste0("spot", seq_len(nrow(cells)))
   cells$region <- c("a", "b")[(cells$x %/% 4 + cells$y %/% 5) %% 2 + 1]

@@ -31,7 +31,9 @@ test_that("a change is found for the right type and neighbor, and a leak is not"
 test_that("a pair's rows are those of spatial_de() on the count of neighbors", {
   tissue <- neighborly_cells()
   same <- list(metadata = tissue$cells, cell_types = "A", targets = paste0("gene", 3:6), spatial = "none", threads = 1)
-  result <- suppressMessages(rlang::exec(neighbor_de, tissue$counts, neighbors = "B", covariates = ~x, radius = 0.03, !!!same))
+  result <- suppressMessages(
+    rlang::exec(neighbor_de, tissue$counts, neighbors = "B", covariates = ~x, radius = 0.03, !!!same)
+  )
   direct <- as.data.frame(suppressMessages(rlang::exec(spatial_de, tissue$counts, ~ near + x, !!!same)))
   columns <- c("target", "log2_fold_change", "se", "p_adjusted")
   expect_equal(as.data.frame(result)[columns], direct[columns])

@@ -2,7 +2,8 @@ test_that("clear effects are those of the additive model, maximized directly", {
   spots <- mixed_spots(rbind(c(60, 40, 80)), rbind(c(4, 0.25, 2.5)), side = 30)
   table <- as.data.frame(fit_spots(spots, spatial = "none"))
   in_b <- spots$cells$region == "b"
-  means <- function(b) spots$cells$total * rowSums(spots$proportions * exp(outer(rep(1, 900), b[1:3]) + outer(in_b, b[4:6])))
+  rates <- function(b) exp(outer(rep(1, 900), b[1:3]) + outer(in_b, b[4:6]))
+  means <- function(b) spots$cells$total * rowSums(spots$proportions * rates(b))
   cost <- function(b) -sum(dnbinom(spots$counts[1, ], mu = means(b), size = exp(b[7]), log = TRUE))
   oracle <- optim(c(rep(-3, 3), 0, 0, 0, 2), cost, method = "BFGS", hessian = TRUE, control = list(reltol = 1e-12))
   se <- sqrt(diag(solve(oracle$hessian)))[4:6]
@@ -93,7 +94,8 @@ test_that("order, unit, targets, threads, types and checkpoints change no result
   expect_same(fit_spots(spots, targets = c("gene7", "gene2"), cell_types = "B", threads = 2))
   folder <- withr::local_tempdir()
   for (run in 1:2) expect_same(fit_spots(spots, checkpoint = folder))
-  expect_error(fit_spots(spots, proportions = spots$proportions^2, checkpoint = folder), class = "smide_error_checkpoint")
+  squared <- spots$proportions^2
+  expect_error(fit_spots(spots, proportions = squared, checkpoint = folder), class = "smide_error_checkpoint")
   spots$cells[c("x", "y")] <- 55 * spots$cells[c("x", "y")]
   expect_same(fit_spots(spots, proportions = 100 * spots$proportions[144:1, 3:1]), 1e-4)
 })
@@ -109,6 +111,7 @@ test_that("patients are the replicates of a region and of a condition", {
   expect_gt(rate(fit_spots(spots, replicates = FALSE, spatial = "none")), 0.2)
   pooled <- meta_analysis(fit_spots(spots, per_sample = TRUE, spatial = "none"))
   expect_setequal(pooled$cell_type, c("A", "B", "C"))
+  expect_s3_class(plot_gene(fit, "gene1", threads = 1), "ggplot")
   expect_s3_class(plot_forest(fit, "gene1", threads = 1), "ggplot")
 })
 
@@ -119,9 +122,8 @@ test_that("all that reads a fit works on spots", {
   cells <- gene_on_tissue(fit, fit$models[[1]], "gene1")
   expect_equal(mean(cells$fitted), mean(cells$count), tolerance = 0.05)
   expect_equal(sd(cells$residual), 1, tolerance = 0.25)
-  for (plot in list(plot_gene(fit, "gene1", threads = 1), plot_expression(fit, "gene1"), plot_dots(fit), plot_volcano(fit))) {
-    expect_s3_class(plot, "ggplot")
-  }
+  plots <- list(plot_gene(fit, "gene1", threads = 1), plot_expression(fit, "gene1"), plot_dots(fit), plot_volcano(fit))
+  for (plot in plots) expect_s3_class(plot, "ggplot")
   expect_error(plot_overlap(fit), class = "smide_error")
   calibration <- check_calibration(fit, n_genes = 60, threads = 1)
   expect_lt(mean(calibration$summary$false_positive_rate), 0.1)
@@ -137,7 +139,7 @@ test_that("what cannot describe spots is refused", {
   expect_error(fit_spots(spots, reference = cbind(A = c(gene1 = 1), Z = 1)), class = "smide_error_reference")
   expect_error(fit_spots(spots, proportions = NULL, reference = cbind(A = c(gene1 = 1))), "needs `proportions`")
   expect_error(fit_spots(spots, family = "gaussian"), "add up as counts")
-  expect_error(fit_spots(spots, ~ region + leakage), "no neighbor variables")
+  expect_error(fit_spots(spots, ~ region + otherct_expr), "no neighbor variables")
   expect_error(fit_spots(spots, ~ 0 + x), "intercept")
   expect_error(fit_spots(spots, cell_types = "Z"), "a cell type of the proportions")
 })
