@@ -119,7 +119,7 @@ fit_each_sample <- function(x, target, cell_types, term, threads, call) {
     metadata = cells, cell_type = columns[1], cell_types = cell_types, sample = columns[2], coords = columns[3:4],
     radius = tissue$radius, family = settings$family, spatial = settings$spatial,
     adjust_neighbors = settings$adjust_neighbors, max_leak_share = 1, targets = target,
-    library_size = if (!isFALSE(tissue[["library_size_named"]])) columns[5], per_sample = TRUE, threads = threads,
+    library_size = if (has_given_sizes) columns[5], per_sample = TRUE, threads = threads,
     verbose = FALSE, subject = FALSE, proportions = if (has_spots(tissue)) `rownames<-`(tissue$proportions, tissue$ids)
   )))
 }

@@ -4,6 +4,7 @@
 #' @importFrom htmltools tags
 report_page <- function(title, sections, data) {
   asset <- function(name) htmltools::includeHTML(system.file("report", name, package = "smiDE"))
+  sections <- Filter(Negate(is.null), sections)
   ids <- tolower(names(sections))
   links <- Map(function(id, name) tags$a(href = paste0("#", id), name), ids, names(sections))
   section <- function(id, name) tags$section(id = id, tags$h2(name), sections[[name]])

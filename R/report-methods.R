@@ -13,6 +13,10 @@ references <- c(
     "Benjamini, Hochberg (1995). Controlling the false discovery rate: a practical and powerful approach to multiple",
     "testing. Journal of the Royal Statistical Society, Series B 57:289-300. doi:10.1111/j.2517-6161.1995.tb02031.x"
   ),
+  camera = paste(
+    "Wu, Smyth (2012). Camera: a competitive gene set test accounting for inter-gene correlation. Nucleic Acids",
+    "Research 40:e133"
+  ),
   storey = paste(
     "Storey, Tibshirani (2003). Statistical significance for genomewide studies. Proceedings of the National Academy",
     "of Sciences 100:9440-9445. doi:10.1073/pnas.1530509100"

@@ -46,7 +46,7 @@ comparison_sentence <- function(fit, table) {
   })
 }
 
-de_methods <- function(fit, summary, table, is_pooled) {
+de_methods <- function(fit, summary, table, is_pooled, pathways = NULL) {
   settings <- summary$settings
   groups <- summary$cell_types[summary$cell_types$status == "tested", ]
   models <- lapply(fit$models, function(one) one$fit$model)
@@ -77,6 +77,7 @@ de_methods <- function(fit, summary, table, is_pooled) {
     of_models(function(model) field_sentence(model, fit)),
     list(
       test_sentence(models, table, is_pooled),
+      pathway_sentence(pathways),
       cited("P-values were adjusted within each cell type by the Benjamini-Hochberg method", "bh"),
       paste("Adjusted values below", settings$alpha, "were called significant")
     ),

@@ -6,8 +6,9 @@ max_compared_pairs <- 5e6
 # In a larger tissue, no gene is fitted again for a figure.
 max_refitted_cells <- 200000
 
-de_report <- function(fit, alpha, targets, calibration, threads, call) {
+de_report <- function(fit, alpha, targets, calibration, threads, gene_sets, call) {
   fit <- check_spatial_de(fit, call)
+  pathways <- pathway_results(fit, gene_sets, call)
   summary <- summary(fit, alpha = alpha)
   table <- as.data.frame(fit)
   is_pooled <- length(unique(table[["sample"]])) > 1
@@ -22,8 +23,9 @@ de_report <- function(fit, alpha, targets, calibration, threads, call) {
   list(
     title = paste("Genes that change with", term_phrase(reported_predictors(fit))),
     sections = list(
-      Summary = de_summary(fit, summary, main, is_significant, is_pooled),
+      Summary = de_summary(fit, summary, main, is_significant, is_pooled, pathways),
       Results = results$html,
+      Pathways = if (!is.null(pathways)) pathway_section(pathways, alpha),
       Figures = list(
         volcano_figures(main, is_significant, alpha),
         if (any(is_significant, na.rm = TRUE)) dots_figure(fit, main, leading_types(main, is_significant, 6), alpha),
@@ -41,7 +43,7 @@ de_report <- function(fit, alpha, targets, calibration, threads, call) {
         },
         calibration_figure(calibration)
       ),
-      Methods = list(html_methods(de_methods(fit, summary, main, is_pooled)), recipe_reminder(fit))
+      Methods = list(html_methods(de_methods(fit, summary, main, is_pooled, pathways)), recipe_reminder(fit))
     ),
     data = c(results$data, list(
       unlisted = I(c(unlisted, gene_names(fit, unlisted))), maps = de_maps(fit, mapped_pairs(main, targets))
@@ -55,7 +57,7 @@ with_samples <- function(pooled, table) {
   data.table::setDF(data.table::rbindlist(list(pooled, table), fill = TRUE))
 }
 
-de_summary <- function(fit, summary, table, is_significant, is_pooled) {
+de_summary <- function(fit, summary, table, is_significant, is_pooled, pathways) {
   settings <- summary$settings
   groups <- summary$cell_types
   is_tested <- groups$status == "tested"
@@ -65,6 +67,7 @@ de_summary <- function(fit, summary, table, is_significant, is_pooled) {
   groups <- groups[is_tested, ]
   noted <- groups[nzchar(groups$note), ]
   n_cells <- rowsum(groups$n_cells, groups$cell_type, reorder = FALSE)[, 1]
+  sizes <- stats::setNames(count_of(n_cells, place_noun(fit)), unique(groups$cell_type))
   list(
     tags$p(class = "headline", paste0(comparison_sentence(fit, table), "."), sprintf(
       "Significant at an adjusted p-value below %g in at least one cell type%s: %s of the %s tested.", settings$alpha,
@@ -72,7 +75,7 @@ de_summary <- function(fit, summary, table, is_significant, is_pooled) {
       count_of(n_genes(!is.na(table$p_value)), "gene")
     )),
     html_cautions(c(summary$scope, summary$cautions)),
-    type_cards(table, is_significant, stats::setNames(count_of(n_cells, place_noun(fit)), unique(groups$cell_type))),
+    type_cards(table, is_significant, sizes, function(type) top_pathways(pathways, type, table, settings$alpha)),
     lapply(summary$findings, tags$p, class = "muted"),
     tags$h3("The data"),
     html_facts(list(

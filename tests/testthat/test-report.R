@@ -97,6 +97,27 @@ test_that("the methods say what was compared and fitted, and how the predictor w
   expect_no_match(methods_of(~gap), "nearest")
 })
 
+test_that("gene sets give each type its top pathways, and a section", {
+  tissue <- simulate_tissue(1500, 60, cell_types = c("T", "tumor"), de_fraction = 0.3)
+  fit <- fit_tissue(tissue, cell_types = "tumor")
+  truth <- tissue$truth[tissue$truth$cell_type == "tumor", ]
+  sets <- split(truth$target, c("<b>GO_DOWN</b>", "same", "GO_UP")[2 + sign(truth$log2_fold_change)])
+  expected <- test_gene_sets(fit, sets)
+  expected <- expected[order(expected$p_value), ]
+  hits <- expected[which(expected$p_adjusted < 0.05), ]
+  expect_gt(nrow(hits), 0)
+  page <- read_report(fit, targets = character(), gene_sets = sets)
+  expect_only_text(page)
+  expect_identical(
+    gsub("\\s+", " ", trimws(text_at(page, "//div[@class='card']//li"))),
+    paste(chartr("_", " ", hits$set), "Higher in", ifelse(hits$log2_fold_change > 0, "tumor_bed", "stroma"))
+  )
+  expect_true(hits$leading_genes[1] %in% text_at(page, "//section[@id='pathways']//td"))
+  expect_match(text_at(page, "//section[@id='methods']/p[1]"), "each of 3 gene sets")
+  expect_identical(pathway_results(fit, expected, NULL), expected)
+  expect_error(pathway_results(fit, transform(expected, cell_type = "B"), NULL), "gene_sets", class = "smide_error")
+})
+
 test_that("samples that were fitted one by one are pooled, and a liberal model is called so", {
   separate <- fit_tissue(awkward_tissue(n_samples = 2),
     per_sample = TRUE, family = "poisson", spatial = "clusters", max_overlap_ratio = Inf, cell_types = "tumor"
