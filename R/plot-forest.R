@@ -112,6 +112,7 @@ fit_each_sample <- function(x, target, cell_types, term, threads, call) {
   columns <- utils::tail(make.unique(c(names(predictors), rep("column", length(own)))), length(own))
   cells <- data.frame(c(list(cell_ID = tissue$ids), predictors, stats::setNames(own, columns)), check.names = FALSE)
   settings <- x$settings
+  has_given_sizes <- !is.null(tissue[["library_size_source"]]) || is.null(settings[["max_leak_share"]])
   # A single sample needs the field that several could do without.
   if (isFALSE(settings[["spatial_named"]])) settings$spatial <- "gp"
   # Samples that lack a type or its predictor simply have no row.
