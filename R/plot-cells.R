@@ -18,7 +18,12 @@ tissue_cells <- function(x, cell = seq_along(x$tissue$sample)) {
   data.frame(cell = cell, x = coords[cell, 1], y = coords[cell, 2], sample = x$tissue$sample[cell])
 }
 
-cell_sizes <- function(x) x$tissue$library_size
+# The sizes that the model used, so that means point the way that its fold changes do.
+cell_sizes <- function(x) {
+  origins <- x[["learned"]][["origins"]]
+  totals <- x$tissue$library_size
+  if (isTRUE(origins$has_own_sizes)) ifelse(origins$sizes > 0, origins$sizes, totals) else totals
+}
 
 place_noun <- function(x) if (has_spots(x$tissue)) "spot" else "cell"
 
@@ -72,7 +77,7 @@ with_counts_of <- function(x, targets) {
 }
 
 # Counts times this matrix (all cells x groups) are the groups' mean counts at the library size `typical`.
-pooling_weights <- function(x, cell, group, n_groups = max(group), typical = mean(cell_sizes(x)[cell])) {
+pooling_weights <- function(x, cell, group, n_groups = max(group), typical = mean(sizes[cell])) {
   sizes <- cell_sizes(x)
   group <- as.integer(group)
   totals <- replace(numeric(n_groups), sort(unique(group)), rowsum(sizes[cell], group))

@@ -51,8 +51,10 @@ plot_forest <- function(x, target, cell_types = NULL, comparison = NULL, term = 
   effects <- if (is.data.frame(x)) as.data.frame(x) else sample_effects(x, comparison, term, NULL, NULL, call)
   effects <- rows_of_types(orient_pairs(check_effects(effects, call)), if (is.null(joint)) cell_types, call)
   check_known(target, unique(as.character(effects$target)), "target", "a gene of the fit", call)
-  effects <- effects[effects$target == target, , drop = FALSE]
+  # The pooled estimate borrows from the other genes.
   pooled <- joint %||% meta_analysis(effects, method = method, level = level)
+  pooled <- pooled[pooled$target == target, , drop = FALSE]
+  effects <- effects[effects$target == target, , drop = FALSE]
   if (!any(is.finite(effects$log2_fold_change))) {
     abort_smide("No sample has an estimate for {.val {target}}. Status: {.val {unique(effects$status)}}.", "empty")
   }
@@ -89,7 +91,7 @@ joint_effects <- function(x, target, cell_types, comparison, term, level, call) 
 fit_each_sample <- function(x, target, cell_types, term, threads, call) {
   tissue <- x$tissue
   models <- x$models[model_label(x$models, "cell_type") %in% cell_types]
-  predictors <- predictor_columns(models, length(tissue$ids))
+  predictors <- predictor_columns(x$models, length(tissue$ids))
   model <- models[[1]]$fit$model
   unit <- tissue$sample
   if (!is.null(tissue[["subject"]])) {

@@ -1,7 +1,7 @@
 #' Plot the results of `spatial_de()`
 #'
 #' `plot_volcano()` draws each gene's fold change against its p-value, with a panel for each cell type and contrast,
-#' and says what each side means. Joint tests have no fold change, so their genes are drawn in order of p-value.
+#' and says what each side means. A curve is drawn at the height of its peak, and other joint tests in order of p-value.
 #' `plot_model_comparison()` does so under three models, to show which genes owe their significance to leakage or to
 #' spatial correlation. `plot()` gives the volcano plot, or [plot_gene()] if a gene is named.
 #'
@@ -151,17 +151,27 @@ side_notes <- function(table) {
   }, unname(side_labels(panels)), c(1, -1), smide_colors[c("vermillion", "blue")])
 }
 
-# A joint test has no fold change, so its genes are in order of their p-values.
+# A joint test has no direction. A curve is placed by the height of its peak, and any other gene by its rank.
 ranked_panels <- function(table, is_found, is_named, alpha, note) {
-  table$position <- stats::ave(-table$height, table$panel, FUN = function(own) rank(own, ties.method = "first"))
+  peaks <- table[["peak_log2_fold_change"]]
+  has_peaks <- any(is.finite(peaks))
+  ranks <- stats::ave(-table$height, table$panel, FUN = function(own) rank(own, ties.method = "first"))
+  edge <- if (has_peaks) max(6, 2 * stats::quantile(peaks, 0.9, type = 1, na.rm = TRUE))
+  table$position <- if (has_peaks) pmin(peaks, edge, na.rm = TRUE) else ranks
+  if (has_peaks && any(table$position == edge)) note <- c(sprintf("Larger changes are drawn at %.3g.", edge), note)
+  axis <- if (has_peaks) {
+    ggplot2::scale_x_continuous(expression(log[2] ~ "fold change, peak over trough"), limits = c(0, NA))
+  } else {
+    ggplot2::scale_x_log10("Rank of the gene", labels = plain_number, expand = ggplot2::expansion(0.1))
+  }
   colors <- c(`Not significant` = neutral_color, Significant = smide_colors[["purple"]])
   table$class <- factor(is_found, c(FALSE, TRUE), names(colors))
   ggplot2::ggplot(table, ggplot2::aes(.data$position, .data$height)) +
     classed_points(colors, nrow(table) / nlevels(table$panel)) +
     gene_labels(table[is_named, , drop = FALSE]) +
     scale_p_value() +
-    ggplot2::scale_x_log10("Rank of the gene", labels = plain_number, expand = ggplot2::expansion(0.1)) +
+    axis +
     ggplot2::guides(color = "none") +
-    ggplot2::labs(caption = as_caption(c(colored_note(alpha), "A joint test has no fold change.", note))) +
+    ggplot2::labs(caption = as_caption(c(colored_note(alpha), "A joint test has no direction.", note))) +
     theme_smide()
 }

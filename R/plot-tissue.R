@@ -91,8 +91,8 @@ gene_cells <- function(x, target, cell_type, samples, refit, threads, call) {
   )
   cells <- in_samples(cells, shown)
   cells$cell_ID <- x$tissue$ids[cells$cell]
-  weights <- pooling_weights(x, cells$cell, seq_len(nrow(cells)), typical = mean(cell_sizes(x)))
-  cells$expression <- as.vector(pool_genes(x, list(target), list(weights))[[1]][[1]])
+  counts <- read_genes(x$tissue$counts, match(target, rownames(x$tissue$counts)))
+  cells$expression <- (as.vector(counts) * library_scale(x$tissue$library_size))[cells$cell]
   if (refit) {
     models <- x$models[model_label(x$models, "cell_type") == cell_type]
     models <- models[model_label(models, "sample") %in% c(NA, shown)]

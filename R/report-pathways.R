@@ -79,7 +79,7 @@ pathway_sentence <- function(pathways) {
   if (!is.null(pathways)) {
     cited(reference = "camera", paste(
       "The genes of each of", count_of(data.table::uniqueN(pathways$set), "gene set"), "were compared with the other",
-      "tested genes by a competitive test that allowed for their correlation, as estimated from the counts"
+      "tested genes by a t test of their mean z score, allowing for their correlation as measured in the counts"
     ))
   }
 }

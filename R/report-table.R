@@ -18,6 +18,9 @@ report_columns <- list(
   log2_fold_change = column_key("Log2 fold change", "always", paste(
     "1 means twice as high in A as in B, and -1 half as high. For a slope, this is the change with each unit."
   )),
+  peak_log2_fold_change = column_key("Log2 peak over trough", "always", "How far a curve's top lies above its bottom."),
+  peak_at = column_key("Peak at", "wide", "The value of the predictor at which the curve is highest."),
+  trough_at = column_key("Trough at", "wide", "The value at which it is lowest."),
   conf_low = column_key("95% low", "wide", "The lower end of that fold change's 95% confidence interval."),
   conf_high = column_key("95% high", "wide", "Its upper end."),
   log2_fold_change_shrunk = column_key("Shrunken", "details", paste(

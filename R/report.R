@@ -5,8 +5,9 @@
 #'
 #' | Section | Content |
 #' |---|---|
-#' | Summary | What was compared and in which cells, and each type's top genes |
+#' | Summary | What was compared and in which cells, and each type's top genes and pathways |
 #' | Results | A table to filter by type, contrast, direction or pasted genes. It says why a gene has no test |
+#' | Pathways | The leading `gene_sets`, if any are given |
 #' | Figures | Volcano plots, and the `targets` on the tissue |
 #' | Diagnostics | P-values, leakage, and what the adjustments change |
 #' | Methods | A paragraph for a paper, with citations |
@@ -26,6 +27,8 @@
 #' @param targets The genes to draw among the figures, at most 50. The default is the three most significant.
 #' @param calibration For a result of [spatial_de()], a result of [check_calibration()] to show among the diagnostics.
 #' @param threads The number of threads for the fits that the plots need. The default is every core that R may use.
+#' @param gene_sets For a result of [spatial_de()], the pathways to show: sets in any form that [test_gene_sets()] takes,
+#'   or its result.
 #' @return The path of the page, invisibly.
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 1500, n_genes = 30)
@@ -35,7 +38,8 @@
 #' page <- report(fit, tempfile(fileext = ".html"), targets = character(), threads = 1)
 #' if (interactive()) browseURL(page)
 #' @export
-report <- function(fit, file, title = NULL, alpha = 0.05, targets = NULL, calibration = NULL, threads = NULL) {
+report <- function(fit, file, title = NULL, alpha = 0.05, targets = NULL, calibration = NULL, threads = NULL,
+                   gene_sets = NULL) {
   call <- rlang::current_env()
   local_plain_numbers()
   if (missing(fit) || missing(file)) {
@@ -54,6 +58,9 @@ report <- function(fit, file, title = NULL, alpha = 0.05, targets = NULL, calibr
   if (!is.null(calibration) && (is_ctsv || !inherits(calibration, "smide_calibration"))) {
     abort_smide("{.arg calibration} must come from {.fn check_calibration}, on a {.fn spatial_de} fit.", "argument")
   }
+  if (is_ctsv && !is.null(gene_sets)) {
+    abort_smide("{.arg gene_sets} needs a result of {.fn spatial_de}, whose genes have a direction.", "argument")
+  }
   if (!is.null(targets)) targets <- unique(as_ids(targets))
   threads <- resolve_threads(threads)
 
@@ -61,7 +68,11 @@ report <- function(fit, file, title = NULL, alpha = 0.05, targets = NULL, calibr
   if (is_ctsv) attr(fit, "analysis")$counts <- local_spool(attr(fit, "analysis")[["counts"]], call = call)
   # The seed is for ggrepel, which draws random numbers.
   content <- with_fixed_seed(1, {
-    if (is_ctsv) ctsv_report(fit, alpha, targets, call) else de_report(fit, alpha, targets, calibration, threads, call)
+    if (is_ctsv) {
+      ctsv_report(fit, alpha, targets, call)
+    } else {
+      de_report(fit, alpha, targets, calibration, threads, gene_sets, call)
+    }
   })
   write_page(report_page(title %||% content$title, content$sections, content$data), file, call)
   invisible(file)

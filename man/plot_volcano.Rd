@@ -45,14 +45,14 @@ A ggplot.
 }
 \description{
 \code{plot_volcano()} draws each gene's fold change against its p-value, with a panel for each cell type and contrast,
-and says what each side means. Joint tests have no fold change, so their genes are drawn in order of p-value.
+and says what each side means. A curve is drawn at the height of its peak, and other joint tests in order of p-value.
 \code{plot_model_comparison()} does so under three models, to show which genes owe their significance to leakage or to
 spatial correlation. \code{plot()} gives the volcano plot, or \code{\link[=plot_gene]{plot_gene()}} if a gene is named.
 }
 \details{
-The naive model has only the fixed effects of your formula. The adjusted model adds the leakage covariate, and the
+The naive model has only the fixed effects of your formula. The adjusted model allows for leakage, and the
 spatial model, which is the fit itself, adds the field and the random terms. The first two are fitted for the plot.
-Only the naive model keeps the genes that fail the overlap filter.
+Only the naive model keeps the genes that were left out for leakage.
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 2000, n_genes = 60)

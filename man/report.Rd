@@ -11,7 +11,8 @@ report(
   alpha = 0.05,
   targets = NULL,
   calibration = NULL,
-  threads = NULL
+  threads = NULL,
+  gene_sets = NULL
 )
 }
 \arguments{
@@ -28,6 +29,9 @@ report(
 \item{calibration}{For a result of \code{\link[=spatial_de]{spatial_de()}}, a result of \code{\link[=check_calibration]{check_calibration()}} to show among the diagnostics.}
 
 \item{threads}{The number of threads for the fits that the plots need. The default is every core that R may use.}
+
+\item{gene_sets}{For a result of \code{\link[=spatial_de]{spatial_de()}}, the pathways to show: sets in any form that \code{\link[=test_gene_sets]{test_gene_sets()}} takes,
+or its result.}
 }
 \value{
 The path of the page, invisibly.
@@ -39,8 +43,9 @@ and prints on A4. Writing it does not need pandoc.
 \details{
 \tabular{ll}{
    Section \tab Content \cr
-   Summary \tab What was compared and in which cells, and each type's top genes \cr
+   Summary \tab What was compared and in which cells, and each type's top genes and pathways \cr
    Results \tab A table to filter by type, contrast, direction or pasted genes. It says why a gene has no test \cr
+   Pathways \tab The leading \code{gene_sets}, if any are given \cr
    Figures \tab Volcano plots, and the \code{targets} on the tissue \cr
    Diagnostics \tab P-values, leakage, and what the adjustments change \cr
    Methods \tab A paragraph for a paper, with citations \cr

@@ -17,9 +17,9 @@ test_that("the forest has each sample's interval above the pooled one", {
 })
 
 test_that("a joint fit shows each sample's own fit above its estimate", {
-  joint <- fit_tissue(tissue, spatial = "none", max_leak_share = 1, cell_types = "tumor")
+  joint <- fit_tissue(tissue, spatial = "none", max_leak_share = 1)
   rows_of <- function(table) table[table$target == awkward_names[1] & table$cell_type == "tumor", ]
-  plot <- expect_silent(plot_forest(joint, awkward_names[1], threads = 1))
+  plot <- expect_silent(plot_forest(joint, awkward_names[1], "tumor", threads = 1))
   lines <- drawn(plot, "GeomLinerange")
   expected <- c(rows_of(as.data.frame(fit))$conf_low, rows_of(as.data.frame(joint))$conf_low)
   expect_equal(lines$xmin[order(-lines$y)], expected)

@@ -46,6 +46,9 @@ test_that("joint tests are drawn in order of p-value", {
   points <- drawn(plot, "GeomPoint")
   expect_equal(points$y[order(points$x)], -log10(sort(joint$p_value[joint$cell_type == "tumor"])))
   expect_renders(plot)
+  curves <- transform(joint[!is.na(joint$p_value), ], peak_log2_fold_change = p_value)
+  points <- drawn(plot_volcano(curves), "GeomPoint")
+  expect_equal(points$x, 10^-points$y)
 })
 
 test_that("long labels are broken into lines, and lose nothing", {
