@@ -14,6 +14,7 @@
 #   priors           NULL, or any of `field_sd`, `field_range` and `dispersion` (1 / size), each `list(median =,
 #                    log_sd =)` with one value or one per gene; `log_sd = 0` holds it fixed
 #   keep_effects     TRUE returns the effects of the `random` terms, and the fitted means
+#   keep_plain       TRUE returns `unadjusted_coefficients`, of a fit without the field and the `random` terms
 #   packed           NULL, or whether to pack the covariances; see `gene_covariances()`
 #   strata           n codes of the groups over which the response is summed
 #   tests            P x r matrices: null hypotheses `t(test) %*% b = 0` to test under separation
@@ -33,6 +34,7 @@ engine_fit <- function(problem, counts, genes, threads = 1L, verbose = FALSE, ca
       family = problem$family, method = if (isTRUE(field$bayesian)) "REML" else problem$method,
       correlated_field = isTRUE(field$correlated), shortcuts = !isFALSE(field$shortcuts),
       keep_field = isTRUE(problem$keep_field) && !is.null(field), keep_effects = isTRUE(problem$keep_effects),
+      keep_plain = isTRUE(problem$keep_plain),
       packed = problem$packed %||% (ncol(problem$design) > max_unpacked_columns && is.null(problem[["mixture"]]))
     )
   )

@@ -14,6 +14,9 @@ fit_model <- function(model, counts, columns, genes, response_scale = NULL, keep
     mixture = model[["mixture"]]
   )
   problem[names(extras)] <- extras
+  wants_unadjusted <- !once && isTRUE(model[["fit_unadjusted"]]) && !is.null(model$field)
+  # Where the field is the only random effect, the engine's pilot fit leads there with little work.
+  problem$keep_plain <- wants_unadjusted && length(model$random) == 0 && is.null(model[["mixture"]])
   stored <- model[names(model) != "gene_columns"]
   stored$response_scale <- response_scale
   evaluate <- function(counts, genes) {
@@ -27,7 +30,7 @@ fit_model <- function(model, counts, columns, genes, response_scale = NULL, keep
   fit_block <- function(genes, verbose) {
     evaluated <- evaluate(counts, genes)
     engine <- fit_genes(counts, genes, evaluated, verbose)
-    if (!once && isTRUE(model[["fit_unadjusted"]]) && !is.null(model$field)) {
+    if (wants_unadjusted && !problem$keep_plain) {
       plain <- problem[setdiff(names(problem), c("field", "tests"))]
       engine$unadjusted_coefficients <- fit_genes(counts, genes, evaluated, stated = plain)$coefficients
     }

@@ -151,3 +151,14 @@ test_that("the blocks of a run share one prepared model, and a fit counts its wo
   expect_equal(fresh$stop, rep("converged", 2))
   expect_true(all(fresh$factorizations >= fresh$iterations & fresh$inverses <= fresh$iterations))
 })
+
+test_that("the coefficients without random effects are those of a separate fit", {
+  for (family in c("nbinom2", "poisson", "gaussian")) {
+    study <- leaky_study(n_genes = 5, group_sd = 0.7)
+    study$counts[1, study$problem$strata == 2] <- 0
+    study$problem[c("family", "keep_plain")] <- list(family, TRUE)
+    together <- fit_leaky(study)$unadjusted_coefficients
+    study$problem[c("random", "keep_plain")] <- NULL
+    expect_close(together, fit_leaky(study)$coefficients)
+  }
+})

@@ -213,7 +213,10 @@ fn to_list(
         parts.push(("covariance_spread", each(|packed| Raw::from_bytes(&packed.spread).into())));
         covariances = &[];
     }
-    for &(name, n_rows, column) in matrices.iter().chain(covariances) {
+    let plain: (_, _, Column) =
+        ("unadjusted_coefficients", size, |fit| fit.plain_coefficients.clone());
+    let plain = (shape.n_plain > 0).then_some(&plain);
+    for &(name, n_rows, column) in matrices.iter().chain(covariances).chain(plain) {
         let mut matrix = RMatrix::<f64>::new_with_na(n_rows, fits.len());
         for (slots, fit) in matrix.data_mut().chunks_exact_mut(n_rows.max(1)).zip(fits) {
             let values = column(fit);

@@ -9,7 +9,9 @@ use super::moderation::{Moderation, hold};
 use super::prepare::Model;
 use super::priors::{Priors, log_prior};
 use super::result::GeneFit;
-use super::search::{Optimum, Posterior, starting_parameters, tolerance};
+use super::search::{
+    Optimum, PLAIN_TOLERANCE, Posterior, predict_mode, starting_parameters, tolerance,
+};
 use super::separation::{Separation, fit_pilot, may_be_separated};
 use crate::batch::{Progress, map_genes};
 use crate::data::background::{Background, BackgroundWorkspace};
@@ -94,6 +96,9 @@ impl<'a> Workspace<'a> {
         let (parameters, coefficients) =
             (self.start(position)?, self.pilot.coefficients().to_vec());
         let optimum = self.estimate(parameters, &coefficients, fit)?;
+        if self.model.options.keep_plain {
+            fit.plain_coefficients = self.finish_pilot(&optimum, coefficients);
+        }
         if let Some(separation) = separation {
             separation.set_pseudo_counts(&mut self.loader.gene, 0.0);
             let laplace = self.mixed.as_mut().unwrap_or(&mut self.pilot);
@@ -103,6 +108,7 @@ impl<'a> Workspace<'a> {
         for k in dropped {
             fit.covariance[k * (self.model.n_coefficients() + 1)] = 0.0;
             fit.coefficients[k] = f64::NAN;
+            fit.plain_coefficients.get_mut(k).into_iter().for_each(|plain| *plain = f64::NAN);
         }
         Ok(())
     }
@@ -128,6 +134,21 @@ impl<'a> Workspace<'a> {
             fit_pilot(&mut self.pilot, &self.loader.gene)?;
         }
         Ok(separation)
+    }
+
+    /// The coefficients of the predictors alone under the model's family, from those of the pilot.
+    fn finish_pilot(&mut self, full: &Optimum, start: Vec<f64>) -> Vec<f64> {
+        let (model, gene) = (self.model, &self.loader.gene);
+        let dispersion = model.dispersion_index().map(|k| full.point.parameters[k]);
+        self.pilot.restart(model.options.family, &start);
+        let mut posterior = Posterior::new(model, &mut self.pilot, gene, Criterion::Marginal);
+        let Ok(plain) = maximize(&mut posterior, dispersion.into_iter().collect(), PLAIN_TOLERANCE)
+        else {
+            return vec![f64::NAN; start.len()];
+        };
+        let mut coefficients = start;
+        predict_mode(&plain.point, &plain.remaining_step, &mut coefficients);
+        coefficients
     }
 
     fn restart_pilot(&mut self) {

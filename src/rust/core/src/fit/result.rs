@@ -11,6 +11,8 @@ pub struct GeneFit {
     /// Why there are no estimates.
     pub failure: Option<Failure>,
     pub coefficients: Vec<f64>,
+    /// Those of a fit without any random effect; NaN if it failed.
+    pub plain_coefficients: Vec<f64>,
     pub covariance: Vec<f64>,
     /// See `covariance::spread`; empty without random effects.
     pub covariance_spread: Vec<f64>,
@@ -83,6 +85,7 @@ pub struct Work {
 pub struct Shape {
     pub n_coefficients: usize,
     pub is_packed: bool,
+    pub n_plain: usize,
     pub n_covariates: usize,
     /// The matrices in `covariance_spread`.
     pub n_spreads: usize,

@@ -43,6 +43,17 @@ const SHORTCUT_ERROR: [f64; 2] = [0.3, 3e-4];
 /// in a full search, and in one with shortcuts.
 const PRECISION_UNDER_LEAK: [f64; 2] = [0.01, 0.1];
 
+/// For a fit without the random effects, of which only the coefficients are shown.
+pub const PLAIN_TOLERANCE: Tolerance = Tolerance {
+    gain: GROUPED_GAIN,
+    remaining_gain: 1e-3,
+    longest_remainder: 0.01,
+    stalled_gain: STALLED_GAIN,
+    first_error: 100.0,
+    last_error: 1e-3,
+    n_secants: 0,
+};
+
 /// The joint mode at a point, and how it moves.
 pub struct Mode {
     pub latent: Vec<f64>,

@@ -155,6 +155,7 @@ fn problem<'a>(design: &'a [f64], field: Option<Box<dyn RandomEffect>>) -> Probl
         shortcuts: false,
         keep_field: false,
         keep_effects: false,
+        keep_plain: false,
         packed: false,
     };
     Problem {

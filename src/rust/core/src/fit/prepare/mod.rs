@@ -34,6 +34,8 @@ pub struct Options {
     pub keep_field: bool,
     /// Whether to return the grouped terms' effects, and each cell's fitted mean.
     pub keep_effects: bool,
+    /// Whether to return the coefficients of the predictors alone too.
+    pub keep_plain: bool,
     /// Whether to return covariances in the form of [`super::result::Packed`].
     pub packed: bool,
 }
@@ -177,6 +179,7 @@ impl Model {
         Shape {
             n_coefficients: self.n_coefficients(),
             is_packed: options.packed,
+            n_plain: if options.keep_plain { self.n_coefficients() } else { 0 },
             n_covariates: self.n_covariates,
             n_spreads: if self.mixed.is_some() { n_parameters } else { 0 },
             n_log_errors: self.named_parameters().len(),
