@@ -10,6 +10,10 @@ use crate::math::simd::dot;
 const LONGEST_RANGE_STEP: f64 = 0.65;
 /// The share of a variance that a step leaves, unless the variance would fall further by itself.
 const DEEPEST_FALL: f64 = 0.3;
+/// The share that it leaves even then, if the fall promises more than `DISTANT_GAIN`: so far from the
+/// top, the quadratic cannot tell a small variance from none.
+const DEEPEST_DISTANT_FALL: f64 = 0.15;
+const DISTANT_GAIN: f64 = 20.0;
 /// Over longer steps the mean curvature says little about the present one.
 const LONGEST_SECANT: f64 = 1.0;
 /// Curvature that is added to a range, which may have none, and to any other parameter.
@@ -92,7 +96,7 @@ impl<State> Point<State> {
                 secant_update(&mut curvature, &moved, difference(&pair[0].1, &pair[1].1));
             }
         }
-        let limits = |k: usize| self.limits(k, gradient[k] / curvature[(k, k)], radius);
+        let limits = |k: usize| self.limits(k, gradient[k], curvature[(k, k)], radius);
         let limits: Vec<[f64; 2]> = (0..gradient.len()).map(limits).collect();
         let step = maximize_in_box(gradient, curvature.clone(), &limits);
         let gain = dot(gradient, &step) - 0.5 * dot(&step, &times(&curvature, &step));
@@ -122,17 +126,22 @@ impl<State> Point<State> {
         })
     }
 
-    /// How far parameter `k` may fall and rise. `alone` is its step if the others stayed.
-    fn limits(&self, k: usize, alone: f64, radius: f64) -> [f64; 2] {
+    /// How far parameter `k` may fall and rise.
+    fn limits(&self, k: usize, slope: f64, curvature: f64, radius: f64) -> [f64; 2] {
         let (at, scale) = (self.parameters[k], self.slopes.scales[k]);
         let step_to = |value: f64| scale.to_working(value) - scale.to_working(at.value);
         let (down, up) = (step_to(at.lower).max(-radius), step_to(at.upper).min(radius));
+        // The step if the other parameters stayed.
+        let alone = slope / curvature;
         match at.scale {
             Scale::Length { .. } => [down, up.min(LONGEST_RANGE_STEP)],
             // The ridge between a variance and a range bends, and a straight step along it would
             // take the variance to zero.
             Scale::Variance if alone > step_to(DEEPEST_FALL * at.value) => {
                 [down.max(step_to(DEEPEST_FALL * at.value)), up]
+            }
+            Scale::Variance if 0.5 * slope * alone > DISTANT_GAIN => {
+                [down.max(step_to(DEEPEST_DISTANT_FALL * at.value)), up]
             }
             _ => [down, up],
         }
