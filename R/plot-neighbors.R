@@ -28,17 +28,19 @@ plot_neighbors <- function(x, target = NULL, alpha = 0.05) {
   table$panel <- panel_titles(table, "sample")$panel
   drawn <- if (is.null(target)) hits_by_pair(table, alpha) else gene_by_pair(table, target, alpha, call)
   tiles <- drawn$tiles
-  tiles$neighbor <- factor(tiles$neighbor, types)
-  tiles$cell_type <- factor(tiles$cell_type, rev(types))
-  n_across <- length(unique(tiles$neighbor)) * ggplot2::wrap_dims(nlevels(tiles$panel))[2]
+  across <- intersect(types, tiles$neighbor)
+  down <- rev(intersect(types, tiles$cell_type))
+  n_across <- length(across) * ggplot2::wrap_dims(nlevels(tiles$panel))[2]
   ggplot2::ggplot(tiles, ggplot2::aes(.data$neighbor, .data$cell_type)) +
-    ggplot2::geom_tile(ggplot2::aes(fill = .data$value), color = "white", linewidth = 0.6) +
+    ggplot2::geom_tile(ggplot2::aes(fill = .data$value),
+      data = tiles[!is.na(tiles$value), ], color = "white", linewidth = 0.6
+    ) +
     ggplot2::geom_text(ggplot2::aes(label = .data$label, color = .data$ink),
       size = min(3, 30 / n_across), lineheight = 0.9
     ) +
     ggplot2::scale_color_identity() +
-    ggplot2::scale_x_discrete("Neighbor", labels = wrap_text, expand = c(0, 0)) +
-    ggplot2::scale_y_discrete("Cell type", labels = wrap_text, expand = c(0, 0)) +
+    ggplot2::scale_x_discrete("Neighbor", limits = across, labels = wrap_text, expand = c(0, 0.5)) +
+    ggplot2::scale_y_discrete("Cell type", limits = down, labels = wrap_text, expand = c(0, 0.5)) +
     wrapped_panels(tiles$panel) +
     drawn$parts +
     theme_smide() +
@@ -49,7 +51,7 @@ plot_neighbors <- function(x, target = NULL, alpha = 0.05) {
 #' @export
 plot.smide_neighbor_de <- function(x, ...) plot_neighbors(x, ...)
 
-untested_pairs <- "Blank and gray pairs were not tested."
+untested_pairs <- "Blank pairs were not tested."
 
 # Each of these two returns the `tiles`, with a `value`, a `label` and its `ink`, and the plot's other `parts`.
 hits_by_pair <- function(table, alpha) {

@@ -82,6 +82,17 @@ test_that("a level that lacks a type is left out of that type's contrasts, and a
   expect_lt(max(table$se, na.rm = TRUE), 0.5)
 })
 
+test_that("many levels, a curve and every kind of field can be fitted", {
+  spots <- mixed_spots(rbind(c(20, 10, 10), c(30, 0, 10)), 2, side = 14)
+  spots$cells$column <- LETTERS[spots$cells$x]
+  expect_equal(sum(as.data.frame(fit_spots(spots, ~column))$status == "ok"), 5 * 14)
+  expect_equal(sum(!is.na(as.data.frame(fit_spots(spots, ~ poly(x, 2)))$p_value)), 5)
+  for (spatial in c("spde", "bym2", "clusters")) {
+    table <- as.data.frame(fit_spots(spots, spatial = spatial))
+    expect_lt(max(abs(table$log2_fold_change - 1)[-4] / table$se[-4]), 3)
+  }
+})
+
 test_that("order, unit, targets, threads, types and checkpoints change no result", {
   spots <- mixed_spots(in_turn(24, 20, 4), in_turn(24, 1.5), side = 12, field_sd = 0.3)
   table <- as.data.frame(fit_spots(spots))
