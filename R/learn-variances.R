@@ -6,6 +6,7 @@
 
 # From an SD of 0.3% to the largest variance that the engine fits.
 variance_grid <- exp(seq(-11.5, 2.75, by = 0.25))
+variance_borders <- (log(variance_grid[-1]) + log(variance_grid[-length(variance_grid)])) / 2
 
 # With fewer genes, each is tested on its own.
 min_prior_genes <- 10
@@ -33,9 +34,7 @@ learn_variance_prior <- function(likelihoods, expression) {
   marginal <- marginal_likelihood(likelihoods[, usable, drop = FALSE], (expression - mean(ends)) / half_width, places)
   # The settings are in units of their prior SDs.
   table_of <- function(settings) variance_table(variance_settings$mean + variance_settings$sd * settings, places)
-  log_posterior <- function(settings) marginal(table_of(settings)) - sum(settings^2) / 2
-  draws <- weighted_draws(log_posterior, nrow(variance_settings))
-  probabilities <- Reduce(`+`, Map(function(settings, weight) weight * table_of(settings), draws$points, draws$weights))
+  probabilities <- posterior_mean(table_of, marginal, nrow(variance_settings))
   list(
     expression = mean(ends) + half_width * places, probabilities = probabilities,
     typical = apply(probabilities, 2, function(chances) variance_grid[which.max(cumsum(chances) >= 0.5)]),
@@ -45,9 +44,8 @@ learn_variance_prior <- function(likelihoods, expression) {
 
 # The chance of each variance (rows) at each of the `places`. The ends of the grid take all that lies beyond them.
 variance_table <- function(settings, places) {
-  logs <- log(variance_grid)
-  borders <- (logs[-1] + logs[-length(logs)]) / 2
-  from_trend <- outer(borders, settings[1] + settings[2] * places + settings[3] * (places^2 - 1 / 3), `-`)
+  trend <- settings[1] + settings[2] * places + settings[3] * (places^2 - 1 / 3)
+  from_trend <- matrix(variance_borders - rep(trend, each = length(variance_borders)), ncol = length(places))
   variance <- exp(2 * settings[4])
   outliers <- stats::plogis(settings[5])
   above <- (1 - outliers) * stats::pnorm(from_trend, 0, sqrt(variance), lower.tail = FALSE) +
@@ -70,17 +68,17 @@ marginal_likelihood <- function(likelihoods, at, places) {
   }
 }
 
-# `points` and `weights` that stand for a density of `size` variables, each with a standard normal prior: importance
-# sampling at fixed points, from a normal a little wider than Laplace's approximation.
-weighted_draws <- function(log_density, size, n_pairs = 100) {
-  cost <- function(point) -log_density(point)
+# The posterior mean of `value_at(point)`, where the point's `size` variables have standard normal priors and the data have
+# the `log_likelihood(value)`: importance sampling at fixed points, from a normal a little wider than Laplace's approximation.
+posterior_mean <- function(value_at, log_likelihood, size, n_pairs = 100) {
+  cost <- function(point, value = value_at(point)) sum(point^2) / 2 - log_likelihood(value)
   mode <- stats::nlminb(numeric(size), cost, lower = -8, upper = 8, control = list(rel.tol = 1e-12))$par
   axes <- eigen(stats::optimHess(mode, cost), symmetric = TRUE)
   root <- axes$vectors %*% (t(axes$vectors) * 1.2 / sqrt(pmax(axes$values, 0.5)))
   normal <- with_fixed_seed(1, matrix(stats::rnorm(size * n_pairs), size))
   normal <- cbind(normal, -normal)
-  points <- asplit(mode + root %*% normal, 2)
-  log_weights <- vapply(points, log_density, 0) + colSums(normal^2) / 2
-  weights <- exp(log_weights - max(log_weights))
-  list(points = points, weights = weights / sum(weights))
+  points <- lapply(seq_len(ncol(normal)), function(draw) mode + drop(root %*% normal[, draw]))
+  values <- lapply(points, value_at)
+  log_weights <- colSums(normal^2) / 2 - unlist(Map(cost, points, values))
+  Reduce(`+`, Map(`*`, values, proportions(exp(log_weights - max(log_weights)))))
 }

@@ -8,39 +8,42 @@ few_cells <- function(n_cells) min(max(3, n_cells %/% 100), 20)
 # `fit_genes(counts, genes)` is the engine's fit, which gave `engine` for these counts.
 trimmed_coefficients <- function(engine, counts, columns, genes, fit_genes) {
   coefficients <- matrix(NA_real_, nrow(engine$coefficients), length(genes))
-  fitted <- which(engine$status %in% c("ok", "separation"))
-  outlying <- outlying_counts(counts[genes[fitted], columns, drop = FALSE])
-  if (nrow(outlying) > 0) {
-    flagged <- fitted[sort(unique(outlying$row))]
-    entries <- Matrix::mat2triplet(counts[genes[flagged], , drop = FALSE])
-    trimmed <- Matrix::sparseMatrix(
-      c(genes[flagged][entries$i], genes[fitted][outlying$row]), c(entries$j, columns[outlying$column]),
-      x = c(entries$x, -outlying$excess), dims = dim(counts), dimnames = list(rownames(counts), NULL)
-    )
+  outlying <- outlying_counts(counts, genes[engine$status %in% c("ok", "separation")], columns)
+  flagged <- which(genes %in% outlying$row)
+  if (length(flagged) > 0) {
+    entries <- which((seq_len(nrow(counts)) %in% outlying$row)[counts@i + 1L])
+    values <- replace(counts@x[entries], findInterval(outlying$entry, entries), outlying$usual)
+    trimmed <- new_sparse(counts@i[entries], findInterval(counts@p, entries), values, nrow(counts))
+    trimmed@Dimnames <- list(rownames(counts), NULL)
     coefficients[, flagged] <- fit_genes(trimmed, genes[flagged])$coefficients
   }
   coefficients
 }
 
-# The `row`, `column` and `excess` of each outlying count in a dgCMatrix of genes x cells. With m the largest count of a
-# gene after its few largest, a count above 3 m + 3 is outlying, and its excess is what it has over m. A gene whose
-# excess is under a twentieth of its counts is left alone.
-outlying_counts <- function(counts) {
-  n_few <- few_cells(ncol(counts))
-  row <- counts@i + 1L
-  # With counts in only a few cells there is nothing for them to lie above. Otherwise m is at least 1, so only a gene
-  # with a count above 6 can have one, and its ones need no sorting.
-  may_have <- tabulate(row, nrow(counts)) > n_few & tabulate(row[counts@x > 6], nrow(counts)) > 0
-  entries <- which(counts@x > 1)
-  entries <- entries[may_have[row[entries]]]
-  entries <- entries[order(row[entries], -counts@x[entries], method = "radix")]
-  place <- sequence(tabulate(row[entries], nrow(counts)))
-  usual <- rep(1, nrow(counts))
-  usual[row[entries[place == n_few + 1]]] <- counts@x[entries[place == n_few + 1]]
-  entries <- entries[place <= n_few]
-  entries <- entries[counts@x[entries] > 3 * usual[row[entries]] + 3]
-  found <- data.frame(
-    row = row[entries], column = findInterval(entries - 1L, counts@p), excess = counts@x[entries] - usual[row[entries]]
-  )
-  found[stats::ave(found$excess, found$row, FUN = sum) > Matrix::rowSums(counts)[found$row] / 20, ]
+# The outlying counts in these rows and columns of a dgCMatrix: their `row`, their `entry` in its slots, and the `usual`
+# count of their gene, which is the largest after its few largest. A count above 3 `usual` + 3 is outlying, and its excess
+# is what it has over `usual`. A gene whose excess is under a twentieth of its counts is left alone.
+outlying_counts <- function(counts, genes, columns) {
+  n_few <- few_cells(length(columns))
+  entries <- sequence(counts@p[columns + 1L] - counts@p[columns], counts@p[columns] + 1L)
+  row <- counts@i[entries] + 1L
+  count <- counts@x[entries]
+  kept <- which(may_have_outliers(row, count, seq_len(nrow(counts)) %in% genes, n_few)[row])
+  kept <- kept[order(row[kept], -count[kept], method = "radix")]
+  found <- list(row = row[kept], entry = entries[kept], count = count[kept])
+  sizes <- rle(found$row)$lengths
+  found$usual <- rep(pmax(found$count[cumsum(sizes) - sizes + n_few + 1], 1), sizes)
+  is_outlying <- found$count > 3 * found$usual + 3
+  sums <- rowsum(cbind(is_outlying * (found$count - found$usual), found$count), found$row)
+  lapply(found[c("row", "entry", "usual")], `[`, is_outlying & rep(sums[, 1] > sums[, 2] / 20, sizes))
+}
+
+# Finds without sorting the genes with a count in more than a few cells, but in at most a few that is near their largest.
+# Their usual count is at least 1, so the largest is above 6.
+may_have_outliers <- function(row, count, is_wanted, n_few) {
+  large <- which(count > 6)
+  large <- large[order(count[large], method = "radix")]
+  largest <- replace(rep(Inf, length(is_wanted)), row[large], count[large])
+  n_near <- tabulate(row[count >= ((largest - 3) / 3)[row]], length(is_wanted))
+  is_wanted & n_near > 0 & n_near <= n_few & tabulate(row, length(is_wanted)) > n_few
 }

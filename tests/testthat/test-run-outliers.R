@@ -1,15 +1,20 @@
 test_that("outlying counts are those of a plain search, gene by gene", {
   withr::local_seed(1)
   counts <- matrix(stats::rnbinom(60 * 500, size = c(0.02, 0.1, 5), mu = 1), 60)
-  expected <- do.call(rbind, lapply(seq_len(nrow(counts)), function(row) {
-    usual <- sort(counts[row, ], decreasing = TRUE)[6]
-    column <- which(counts[row, ] > 3 * usual + 3)
-    excess <- counts[row, column] - usual
-    if (usual > 0 && sum(excess) > sum(counts[row, ]) / 20) data.frame(row, column, excess)
-  }))
-  found <- outlying_counts(as_sparse(counts))
-  expect_gt(nrow(expected), 5)
-  expect_equal(found[order(found$row, found$column), ], expected, ignore_attr = TRUE)
+  genes <- sample(60, 50)
+  columns <- sample(500, 400)
+  expected <- t(vapply(genes, function(row) {
+    own <- counts[row, columns]
+    usual <- sort(own, decreasing = TRUE)[5]
+    is_outlying <- own > 3 * usual + 3
+    is_cut <- usual > 0 && sum(own[is_outlying] - usual) > sum(own) / 20
+    if (is_cut) replace(counts[row, ], columns[is_outlying], usual) else rep(NA_real_, 500)
+  }, numeric(500)))
+  engine <- list(status = rep("ok", 50), coefficients = matrix(0, 500, 50))
+  counts_seen <- function(counts, genes) list(coefficients = t(as.matrix(counts[genes, , drop = FALSE])))
+  expect_gt(sum(!is.na(expected[, 1])), 3)
+  expect_equal(t(trimmed_coefficients(engine, as_sparse(counts), columns, genes, counts_seen)), expected)
+  expect_true(all(is.na(trimmed_coefficients(engine, as_sparse(pmin(counts, 6)), columns, genes, counts_seen))))
 })
 
 test_that("a hit that a few cells make is an outlier, and a true change with such cells stays a hit", {
