@@ -73,8 +73,9 @@ proportions in the spots around. So a fold change is that of the first neighbor,
 }
 \details{
 A cell beside another holds some of its transcripts, so this is the comparison that leakage distorts most.
-Cells are adjusted as in \code{\link[=spatial_de]{spatial_de()}}. In spots, a gene that the neighbor expresses over twice as highly as the
-type itself is not tested, and has the status \code{"leakage"}: a small error in the proportions would pass for a change.
+Cells are adjusted as in \code{\link[=spatial_de]{spatial_de()}}, and where the neighbor is a gene's \code{leak_source}, half of \code{max_leak_share}
+is enough for the status \code{"leakage"}. In spots, a gene gets that status if the neighbor expresses it over twice as
+highly as the type does: a small error in the proportions would pass for a change.
 
 Each neighbor is tested on its own. If two types lie together, a gene that answers to one also changes near the
 other. To tell them apart, give \code{\link[=spatial_de]{spatial_de()}} both terms, made by \code{\link[=count_neighbors]{count_neighbors()}}. That also gives a fit for
