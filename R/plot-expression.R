@@ -54,6 +54,7 @@ plot_expression <- function(x, targets, cell_types = NULL) {
   })
   n_units <- data.table::uniqueN(tables$observed$unit)
   caption <- c(
+    if (nrow(tables$fitted) > 0) "Red: the model's estimate, with its 95% interval.",
     if (nrow(tables$fitted) > 0 && has_field(x, pairs$cell_type[1])) "It is the change around the mean count.",
     if (has_spots(x$tissue)) "It is for a spot of this type alone, while the means are of whole spots.",
     paste0("Gray: mean counts", if (n_units > 1) paste(" in each", unit_noun(x)), ", without the model's adjustments."),

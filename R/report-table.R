@@ -83,6 +83,9 @@ results_table <- function(table, is_significant, measure, alpha, note = NULL, ma
   is_varied <- function(name) data.table::uniqueN(columns[[name]]) > 1
   pack <- function(values, name) pack_column(values, name, name == "contrast" && !is_varied(name))
   hint <- tags$span(class = "on-screen", note)
+  comparison <- if (!is_varied("contrast") && "log2_fold_change" %in% names(columns)) {
+    sprintf("Fold changes are for %s.", columns[["contrast"]][1])
+  }
   threshold <- paste(measure, "below", plain_number(alpha))
   omitted <- table[!table$target %in% columns$target, intersect(c("target", "symbol"), names(table)), drop = FALSE]
   list(
@@ -93,7 +96,7 @@ results_table <- function(table, is_significant, measure, alpha, note = NULL, ma
           with_commas(length(rows)), with_commas(nrow(table))
         ))
       },
-      tags$p(class = "muted", paste0("Shaded rows are significant: ", threshold, "."), hint),
+      tags$p(class = "muted", comparison, paste0("Shaded rows are significant: ", threshold, "."), hint),
       tags$p(id = "waiting", "The table needs JavaScript. If it does not appear, open this file in a web browser."),
       table_controls(Filter(is_varied, c("cell_type", "sample", "contrast")), "log2_fold_change" %in% names(columns)),
       table_key(names(columns))
@@ -120,7 +123,7 @@ pack_column <- function(values, name, is_implied) {
   levels <- levels[order(if (is_number) levels else chartr("A-Z", "a-z", levels), method = "radix")]
   key <- report_columns[[name]]
   list(
-    name = name, label = key$label, shown = if (is_implied) "wide" else key$shown, isNumber = is_number,
+    name = name, label = key$label, shown = if (is_implied) "details" else key$shown, isNumber = is_number,
     levels = I(levels), codes = I(match(values, levels, nomatch = 0L) - 1L)
   )
 }

@@ -63,12 +63,16 @@ enlarged_fit <- function(n_cells, n_genes, n_fitted, n_types, ...) {
   original <- rep_len(seq_len(n_fitted), n_genes)
   names <- c(fit$targets, sprintf("copy_%05d", seq_len(n_genes - n_fitted)))
   by_gene <- Matrix::t(fit$tissue$counts)
-  copies <- lapply(seq_len(n_genes / n_fitted) - 1, function(shift) by_gene[(seq_len(n_cells) + shift - 1) %% n_cells + 1, ])
+  shifted <- function(shift) by_gene[(seq_len(n_cells) + shift - 1) %% n_cells + 1, ]
+  copies <- lapply(seq_len(n_genes / n_fitted) - 1, shifted)
   fit$tissue$counts <- Matrix::t(smiDE:::bind_cell_blocks(copies))
   dimnames(fit$tissue$counts) <- list(names, fit$tissue$ids)
   fit$tissue$is_gene <- fit$tissue$is_gene[original]
   fit$targets <- names
-  fit$overlap <- lapply(fit$overlap, function(part) structure(part[original, ], dimnames = list(names, colnames(part))))
+  copy_rows <- function(part) `rownames<-`(part[original, , drop = FALSE], names)
+  fit$overlap <- lapply(fit$overlap, copy_rows)
+  profiles <- c("own", "sent", "weights")
+  fit$learned$origins[profiles] <- lapply(fit$learned$origins[profiles], copy_rows)
   for (k in seq_along(fit$models)) {
     one <- smiDE:::subset_model_fit(fit$models[[k]]$fit, original)
     one$targets <- names
