@@ -56,7 +56,7 @@ impl<'a> Basis<'a> {
         Ok(Self { shapes, values, patterns: patterns.collect(), products })
     }
 
-    pub fn len(&self) -> usize {
+    pub fn width(&self) -> usize {
         self.values.ncols()
     }
 
@@ -77,11 +77,11 @@ impl<'a> Basis<'a> {
     /// `B' diag(sums) B`
     pub fn gram(&self, sums: &[f64]) -> Mat<f64> {
         let scaled = ColRef::from_slice(sums).as_diagonal() * self.values;
-        let mut gram = Mat::zeros(self.len(), self.len());
+        let mut gram = Mat::zeros(self.width(), self.width());
         let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
         let left = self.values.transpose();
         matmul(&mut gram, lower, Accum::Replace, left, full, &scaled, full, 1.0, Par::Seq);
-        Mat::from_fn(self.len(), self.len(), |i, j| gram[(i.max(j), i.min(j))])
+        Mat::from_fn(self.width(), self.width(), |i, j| gram[(i.max(j), i.min(j))])
     }
 
     /// The surface with these coefficients, at the nodes.

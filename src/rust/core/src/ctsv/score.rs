@@ -66,7 +66,7 @@ impl<'a> Given<'a> {
         let cholesky = factor(information, |_| 0.0)?;
         // With the flat coefficients free, the chi-square is |L_ss' b|^2 over the surfaces' block.
         let earlier = without.unwrap_or(fit.point.surfaces.len());
-        let (first, len) = (gene.n_flat(), earlier * gene.basis.len());
+        let (first, len) = (gene.n_flat(), earlier * gene.basis.width());
         let heights = Col::from_fn(len, |i| fit.point.at.coefficients[kept[first + i]]);
         let block = cholesky.L().submatrix(first, first, len, len);
         let signal = (block.transpose() * heights).squared_norm_l2();
@@ -114,10 +114,11 @@ impl<'a> Given<'a> {
     ) -> (Col<f64>, Mat<f64>) {
         let (gene, fit, basis) = (self.gene, self.fit, self.gene.basis);
         let cross = match self.without {
-            Some(own) => fit.information.subrows(gene.first_of(own), basis.len()).to_owned(),
+            Some(own) => fit.information.subrows(gene.first_of(own), basis.width()).to_owned(),
             None => gene.cross(&fit.spots, direction, &fit.point.surfaces),
         };
-        let mut cross = Mat::from_fn(self.kept.len(), basis.len(), |i, j| cross[(j, self.kept[i])]);
+        let mut cross =
+            Mat::from_fn(self.kept.len(), basis.width(), |i, j| cross[(j, self.kept[i])]);
         let mut gradient = Col::from_fn(self.kept.len(), |i| fit.gradient[self.kept[i]]);
         solve_lower_triangular_in_place(self.cholesky.L(), cross.as_mut(), Par::Seq);
         solve_lower_triangular_in_place(self.cholesky.L(), gradient.as_mat_mut(), Par::Seq);

@@ -96,11 +96,11 @@ impl Gene<'_> {
     }
 
     pub fn first_of(&self, surface: usize) -> usize {
-        self.n_flat() + surface * self.basis.len()
+        self.n_flat() + surface * self.basis.width()
     }
 
     pub fn heights<'p>(&self, point: &'p Point, surface: usize) -> ColRef<'p, f64> {
-        ColRef::from_slice(&point.at.coefficients[self.first_of(surface)..][..self.basis.len()])
+        ColRef::from_slice(&point.at.coefficients[self.first_of(surface)..][..self.basis.width()])
     }
 
     /// `point` with a flat surface for one more type.
@@ -153,7 +153,7 @@ impl Gene<'_> {
             }
         });
         for (index, surface) in point.surfaces.iter().enumerate() {
-            let (first, len) = (n_flat + index * self.basis.len(), self.basis.len());
+            let (first, len) = (n_flat + index * self.basis.width(), self.basis.width());
             let shares = &spots.shares[surface.column];
             let sums = self.basis.gather(shares, &spots.score);
             gradient.subrows_mut(first, len).copy_from(self.basis.products(&sums));
@@ -173,13 +173,13 @@ impl Gene<'_> {
     pub fn cross(&self, spots: &Expansion, direction: &[f64], surfaces: &[Surface]) -> Mat<f64> {
         let (basis, mut weighted) = (self.basis, vec![0.0; direction.len()]);
         fill(&mut weighted, [direction, &spots.weight], |[d, w]| d * w);
-        let mut cross = Mat::zeros(basis.len(), self.first_of(surfaces.len()));
+        let mut cross = Mat::zeros(basis.width(), self.first_of(surfaces.len()));
         for (index, column) in self.flat_columns(spots).enumerate() {
             cross.col_mut(index).copy_from(basis.products(&basis.gather(&weighted, column)));
         }
         for (index, surface) in surfaces.iter().enumerate() {
             let gram = basis.gram(&basis.gather(&weighted, &spots.shares[surface.column]));
-            cross.subcols_mut(self.first_of(index), basis.len()).copy_from(gram);
+            cross.subcols_mut(self.first_of(index), basis.width()).copy_from(gram);
         }
         cross
     }
@@ -196,7 +196,7 @@ impl Gene<'_> {
                 let coefficients = surface.pattern.map(|pattern| self.basis.patterns[pattern].0);
                 coefficients.is_some_and(|all| all.row(function).iter().any(|&value| value != 0.0))
             };
-            precisions.extend((0..self.basis.len()).map(|function| match function {
+            precisions.extend((0..self.basis.width()).map(|function| match function {
                 _ if shapes.bumps.contains(&function) => 1.0 / surface.spread,
                 _ if shapes.plane.contains(&function) || uses(function) => SLOPE_SD.powi(-2),
                 _ => HELD,
