@@ -28,21 +28,17 @@ working_model <- function(one, tissue) {
   }
   size <- tissue$library_size[one$cells] / mean(tissue$library_size[one$cells])
   genes <- match(one$fit$targets, rownames(tissue$counts))
-  sum_counts <- function(weights) weighted_counts(tissue$counts, genes, one$cells, weights)
+  counts <- tissue$counts[genes, one$cells, drop = FALSE]
+  sum_counts <- function(weights) weighted_counts(counts, weights)
   slopes <- solve_with_ridge(crossprod(design * sqrt(size)), sum_counts(design))
   list(model = model, design = design, own = own, size = size, sum_counts = sum_counts, slopes = slopes)
 }
 
-# The sums of the `genes` over the `cells`, for each column of `weights`: columns x genes.
-weighted_counts <- function(counts, genes, cells, weights) {
+# The sums of each gene over the cells, for each column of `weights`: columns x genes.
+weighted_counts <- function(counts, weights) {
   weights <- as_sparse(weights)
-  size <- c(ncol(counts), ncol(weights))
-  placed <- Matrix::sparseMatrix(cells[weights@i + 1L], p = weights@p, x = weights@x, dims = size)
-  sum_block <- function(block) t(as.matrix(block %*% placed))
-  if (!is_on_disk(counts)) {
-    return(unname(sum_block(if (identical(genes, seq_len(nrow(counts)))) counts else read_genes(counts, genes))))
-  }
-  unname(do.call(cbind, lapply_gene_blocks(counts, sum_block, genes)))
+  sum_block <- function(block) t(as.matrix(block %*% weights))
+  unname(if (is_on_disk(counts)) do.call(cbind, lapply_gene_blocks(counts, sum_block)) else sum_block(counts))
 }
 
 # A type of the spots can be absent from a level, which leaves `gram` singular.

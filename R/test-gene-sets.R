@@ -61,6 +61,7 @@ test_gene_sets <- function(fit, sets, comparison = NULL, term = NULL, by = NULL,
   by <- check_by(lapply(fits, `[[`, "model"), term, by, call)
   models <- Filter(function(one) all(c(term, by) %in% names(one$fit$model$terms)), models)
   weights <- if (!is.null(contrasts)) known_weights(lapply(models, `[[`, "fit"), contrasts, FALSE, term, call)
+  fit$tissue$counts <- local_spool(fit$tissue$counts, match(fit$targets, rownames(fit$tissue$counts)), call = call)
   stack_models(models, lapply(models, function(one) {
     directions <- directed_contrasts(one$fit, comparison, term, by, weights, call)
     test_sets_of_model(one, fit$tissue, directions, members, symbols %||% fit$targets, min_genes)

@@ -52,6 +52,9 @@ test_that("a whole call reads the file once, in small tiles, and its checkpoint 
   expect_identical(de_table(tissue, checkpoint = folder), expected)
   report(fit, withr::local_tempfile(fileext = ".html"), targets = c("gene_01", "gene_02"), threads = 1)
   expect_equal(watched$passes(), 2)
+  sets <- list(first = expected_fit$targets[1:7], last = expected_fit$targets[14:20])
+  expect_identical(test_gene_sets(fit, sets, min_genes = 3), test_gene_sets(expected_fit, sets, min_genes = 3))
+  expect_equal(watched$passes(), 3)
 
   spots <- simulate_spots(n_genes = 20, n_spots = 120, n_types = 2)
   watched <- watched_counts(spots$counts)
