@@ -69,9 +69,9 @@ match_joint_test <- function(tests, directions) {
   Position(function(test) ncol(test) == ncol(basis) && sum(crossprod(test, basis)^2) > ncol(basis) - 1e-8, tests)
 }
 
-# Applies `summarize(movement, by_gene, genes)` to a few separated genes at a time, and returns its values for all genes,
-# with `otherwise` for the others. `movement` is that of each function along each unbounded direction. `by_gene()` sums
-# such a matrix over the directions of each gene.
+# Applies `summarize(movement, by_gene, genes)` to a few separated genes at a time, and returns its values for all
+# genes, with `otherwise` for the others. `movement` is that of each function along each unbounded direction, and
+# `by_gene()` sums such a matrix over the directions of each gene.
 over_separated <- function(fit, parts, otherwise, summarize) {
   values <- matrix(otherwise, nrow(parts$shared), length(fit$targets))
   separated <- which(fit$engine$status == "separation")
