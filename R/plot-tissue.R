@@ -62,7 +62,8 @@ plot_gene <- function(x, target, cell_type = NULL, samples = NULL,
   points <- bin_cells(at_origin(cells, frames), n_across)
   titles <- c(
     predictor = wrap_text(attr(cells, "predictor")), share = "Share of the type",
-    expression = if (has_spots(x$tissue)) "Whole spots" else "Expression", field = "Predicted field", residual = "Residuals"
+    expression = if (has_spots(x$tissue)) "Whole spots" else "Expression",
+    field = "Predicted field", residual = "Residuals"
   )
   maps <- lapply(drawn, function(kind) {
     tissue_map(points, others, kind, x$settings$family, n_across) + scale_bar(tissue, unit, n_across) +

@@ -42,7 +42,7 @@ report_columns <- list(
   gene_share = column_key("Share of the gene", "wide", "The share of the gene's counts that this type makes."),
   leak_share = column_key("Leaked share", "wide", "The share of its counts in this type that came from other cells."),
   leak_source = column_key("Leaked from", "wide", "The cell type that sent most of those."),
-  overlap_ratio = column_key("Overlap ratio", "details", "Its level in neighbors of other types, over that in this one."),
+  overlap_ratio = column_key("Overlap ratio", "details", "Its level in neighbors of other types, over its own."),
   field_sd = column_key("Field SD", "details", "How much it varies smoothly in space, apart from the comparison."),
   n_samples = column_key("Samples", "details", "How many samples were pooled."),
   tau = column_key("SD between samples", "details", "How much the true log2 fold change differs between samples."),

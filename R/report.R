@@ -27,8 +27,8 @@
 #' @param targets The genes to draw among the figures, at most 50. The default is the three most significant.
 #' @param calibration For a result of [spatial_de()], a result of [check_calibration()] to show among the diagnostics.
 #' @param threads The number of threads for the fits that the plots need. The default is every core that R may use.
-#' @param gene_sets For a result of [spatial_de()], the pathways to show: sets in any form that [test_gene_sets()] takes,
-#'   or its result.
+#' @param gene_sets For a result of [spatial_de()], the pathways to show: sets in any form that [test_gene_sets()]
+#'   takes, or its result.
 #' @return The path of the page, invisibly.
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 1500, n_genes = 30)

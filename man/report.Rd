@@ -30,8 +30,8 @@ report(
 
 \item{threads}{The number of threads for the fits that the plots need. The default is every core that R may use.}
 
-\item{gene_sets}{For a result of \code{\link[=spatial_de]{spatial_de()}}, the pathways to show: sets in any form that \code{\link[=test_gene_sets]{test_gene_sets()}} takes,
-or its result.}
+\item{gene_sets}{For a result of \code{\link[=spatial_de]{spatial_de()}}, the pathways to show: sets in any form that \code{\link[=test_gene_sets]{test_gene_sets()}}
+takes, or its result.}
 }
 \value{
 The path of the page, invisibly.

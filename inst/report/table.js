@@ -28,7 +28,10 @@ class ResultsTable {
     this.passing = [];
     const head = add(byId("head", HTMLTableSectionElement), "tr");
     for (const column of this.columns) {
-      add(add(head, "th", "", cellClass(column)), "button", column.label).dataset.sortBy = column.name;
+      const cell = add(head, "th", "", cellClass(column));
+      add(cell, "button", column.label, "on-screen").dataset.sortBy = column.name;
+      // Chromium does not repeat a header that has buttons on each printed page.
+      add(cell, "span", column.label, "on-paper");
     }
     for (const name of LABEL_FILTERS) {
       const select = this.form.elements.namedItem(name);
