@@ -13,6 +13,7 @@ reference:
       - ctsv
       - summary.smide_ctsv
       - report
+      - estimate_leakage
   - title: Spatial predictors
     contents:
       - count_neighbors
@@ -35,6 +36,7 @@ reference:
       - plot_niches
       - plot_neighbors
       - plot_overlap
+      - plot_leakage
       - plot_forest
       - plot.smide_calibration
       - plot_ctsv_heatmap
