@@ -22,9 +22,11 @@ reference:
   - title: Models and tests
     contents:
       - spatial_model
+      - curves
       - test_contrasts
       - test_gene_sets
       - predict.smide_spatial_de
+      - fitted.smide_spatial_de
       - meta_analysis
       - check_calibration
   - title: Plots

@@ -5,12 +5,7 @@
 # the formula's functions are looked up, and `summands`, the expressions that add up to the formula.
 parse_formula <- function(formula, call = caller_env()) {
   formula <- check_formula(formula, call)
-  env <- rlang::env(
-    environment(formula) %||% globalenv(),
-    RankNorm = RankNorm,
-    offset = identity,
-    relevel = function(x, ...) stats::relevel(as_model_factor(x), ...)
-  )
+  env <- formula_environment(environment(formula) %||% globalenv())
   parts <- split_bars(formula[[2]])
   random <- lapply(parts$bars, function(bar) {
     effects <- expression_terms(bar[[2]], call)
@@ -25,6 +20,14 @@ parse_formula <- function(formula, call = caller_env()) {
   list(
     fixed = expression_terms(parts$fixed %||% 1, call), random = unlist(random, recursive = FALSE), env = env,
     summands = list(formula[[2]])
+  )
+}
+
+# The functions that mean the same in every formula, whatever the `parent` has under their names.
+formula_environment <- function(parent) {
+  rlang::env(parent,
+    RankNorm = RankNorm, s = curve_basis, offset = identity,
+    relevel = function(x, ...) stats::relevel(as_model_factor(x), ...)
   )
 }
 

@@ -14,7 +14,7 @@
 #' @section Tests:
 #' A contrast gets a Wald test, on Satterthwaite's degrees of freedom if the model has random terms or a
 #' field. The joint test is an F test that the term's marginal means are all equal; for an interaction,
-#' that there is none; and for a curve such as `poly(x, 2)`, that all its coefficients are zero.
+#' that there is none; and for a curve such as [`s(x)`][curves], that all its coefficients are zero.
 #'
 #' With `min_fold_change`, the null hypothesis is that the true fold change lies between
 #' `1 / min_fold_change` and `min_fold_change`. Unlike a filter on the estimate, this keeps the false
@@ -28,7 +28,7 @@
 #' @param fit A result of [smi_de()] or `spatial_de()`, or a list of them with one per sample.
 #' @param comparison `"pairwise"` (the later level over the earlier), `"one_vs_rest"`, `"coefficients"`
 #'   or `"joint"`. By default a factor with three or more levels gives each level against the rest,
-#'   one with two levels gives the pair, a number gives its slope per unit, and a curve such as `poly(x, 2)`
+#'   one with two levels gives the pair, a number gives its slope per unit, and a curve such as `s(x)`
 #'   gives the joint test.
 #' @param term The term to test, such as `"niche"` or `"niche:treatment"`. The default is the first.
 #' @param by Other factors of the model, within whose levels the contrasts are formed. They differ
@@ -45,9 +45,9 @@
 #'   samples that are too few to test it. `mean_count_numerator` and `mean_count_denominator` are the observed
 #'   counts per cell on each side, at the mean library size.
 #'
-#'   A joint test has `statistic` (F) and `numerator_df` but no fold change. The Gaussian family tests the
-#'   `difference` of two means, and its fold change is their ratio; if one is not positive, the status is
-#'   `"nonpositive_mean"`. A Bayesian field adds `log_bayes_factor`.
+#'   A joint test has `statistic` (F) and `numerator_df` but no fold change, and a [curve][curves] has its peak.
+#'   The Gaussian family tests the `difference` of two means, and its fold change is their ratio; if one is not
+#'   positive, the status is `"nonpositive_mean"`. A Bayesian field adds `log_bayes_factor`.
 #' @examples
 #' tissue <- simulate_tissue(
 #'   n_cells = 1500, n_genes = 20, niches = c("core", "edge", "stroma"), n_samples = 2
@@ -83,7 +83,8 @@ test_contrasts <- function(fit, comparison = NULL, term = NULL, by = NULL, contr
     others <- list(
       log2_fold_change_shrunk = shrunk_effects(tidy, one$fit), log2_fold_change_unadjusted = unadjusted$log_fold_change
     )
-    c(fold_change_table(tidy, one$fit$model$family, level), lapply(Filter(length, others), `/`, log(2)))
+    peaks <- if ("numerator_df" %in% names(tidy)) curve_peaks(one$fit, tidy$term[1], call)
+    c(fold_change_table(tidy, one$fit$model$family, level), lapply(Filter(length, others), `/`, log(2)), peaks)
   }, models, contrasts_of(models), unadjusted)
   with_panel_rows(fit, stack_models(models, tables), function(panel) {
     test_contrasts(panel,

@@ -55,7 +55,7 @@ transformed_numbers <- function(model, inputs, call) {
     n_cells <- length(model$inputs[[1]])
     at <- function(rows) {
       extended <- Map(function(old, new) c(old, new[rows]), model$inputs[used], inputs[used])
-      value <- evaluate_variable(expression, extended, topenv(), n_cells + length(rows), call)
+      value <- evaluate_variable(expression, extended, formula_environment(topenv()), n_cells + length(rows), call)
       matrix(as.double(value), NROW(value))[n_cells + seq_along(rows), , drop = FALSE]
     }
     rows <- seq_along(inputs[[1]])

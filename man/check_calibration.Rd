@@ -28,7 +28,7 @@ check_calibration(
 
 \item{comparison}{\code{"pairwise"} (the later level over the earlier), \code{"one_vs_rest"}, \code{"coefficients"}
 or \code{"joint"}. By default a factor with three or more levels gives each level against the rest,
-one with two levels gives the pair, a number gives its slope per unit, and a curve such as \code{poly(x, 2)}
+one with two levels gives the pair, a number gives its slope per unit, and a curve such as \code{s(x)}
 gives the joint test.}
 
 \item{term}{The term to test, such as \code{"niche"} or \code{"niche:treatment"}. The default is the first.}

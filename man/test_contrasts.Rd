@@ -20,7 +20,7 @@ test_contrasts(
 
 \item{comparison}{\code{"pairwise"} (the later level over the earlier), \code{"one_vs_rest"}, \code{"coefficients"}
 or \code{"joint"}. By default a factor with three or more levels gives each level against the rest,
-one with two levels gives the pair, a number gives its slope per unit, and a curve such as \code{poly(x, 2)}
+one with two levels gives the pair, a number gives its slope per unit, and a curve such as \code{s(x)}
 gives the joint test.}
 
 \item{term}{The term to test, such as \code{"niche"} or \code{"niche:treatment"}. The default is the first.}
@@ -46,9 +46,9 @@ Benjamini-Hochberg over the rows of one cell type and sample. \code{status} is a
 samples that are too few to test it. \code{mean_count_numerator} and \code{mean_count_denominator} are the observed
 counts per cell on each side, at the mean library size.
 
-A joint test has \code{statistic} (F) and \code{numerator_df} but no fold change. The Gaussian family tests the
-\code{difference} of two means, and its fold change is their ratio; if one is not positive, the status is
-\code{"nonpositive_mean"}. A Bayesian field adds \code{log_bayes_factor}.
+A joint test has \code{statistic} (F) and \code{numerator_df} but no fold change, and a \link[=curves]{curve} has its peak.
+The Gaussian family tests the \code{difference} of two means, and its fold change is their ratio; if one is not
+positive, the status is \code{"nonpositive_mean"}. A Bayesian field adds \code{log_bayes_factor}.
 }
 \description{
 Forms contrasts from a fit of \code{\link[=smi_de]{smi_de()}} or \code{spatial_de()} without fitting again: the standard
@@ -68,7 +68,7 @@ and with \code{comparison = "joint"} the contrasts are tested together.
 
 A contrast gets a Wald test, on Satterthwaite's degrees of freedom if the model has random terms or a
 field. The joint test is an F test that the term's marginal means are all equal; for an interaction,
-that there is none; and for a curve such as \code{poly(x, 2)}, that all its coefficients are zero.
+that there is none; and for a curve such as \code{\link[=curves]{s(x)}}, that all its coefficients are zero.
 
 With \code{min_fold_change}, the null hypothesis is that the true fold change lies between
 \code{1 / min_fold_change} and \code{min_fold_change}. Unlike a filter on the estimate, this keeps the false

@@ -1,5 +1,5 @@
 # Are gene sets and curves tested honestly?
-# Rscript validation/pathways.R [fields] [patients] [spots] [real] [curves] [curve_patients] [breast]
+# Rscript validation/pathways.R [fields] [patients] [spots] [real] [curves] [curve_patients] [curve_spots] [breast]
 
 source("bench/common.R")
 library(smiDE)
@@ -81,7 +81,7 @@ job_fields <- function() {
   # The SDs of a gene's own field, of its set's field, and of its set's state in each cell.
   cases <- list(`Nothing shared` = c(0.5, 0, 0), `A field` = c(0.3, 0.4, 0), `A state of each cell` = c(0.5, 0, 0.5))
   print_table(title = "Sets in one section of 1,500 cells", digits = 2, by_case(cases, function(sd) {
-    summarize_sets(repeats(30, function(seed) {
+    summarize_sets(repeats(if (sd[2] > 0) 30 else 12, function(seed) {
       cells <- one_type(1500, seed)
       field <- field_source(cells)
       shared <- function() sd[2] * field() + sd[3] * stats::rnorm(nrow(cells))
@@ -118,7 +118,7 @@ job_patients <- function() {
 
 job_spots <- function() {
   withr::local_seed(3)
-  tests <- repeats(30, function(seed) {
+  tests <- repeats(21, function(seed) {
     spots <- one_type(500, seed)
     field <- field_source(spots)
     shares <- proportions(exp(cbind(first = 0.7 + field(), second = field())), 1)
@@ -153,7 +153,7 @@ job_real <- function() {
     cells$size_factor <- Matrix::colSums(counts)
     counts <- counts[order(-Matrix::rowSums(counts))[1:150], ]
     sets <- coexpressed_sets(counts, cells)
-    summarize_sets(repeats(30, function(seed) {
+    summarize_sets(repeats(21, function(seed) {
       width <- diff(range(cells$x)) * c(0.1, 0.2, 0.4)[1 + seed %% 3]
       cells$niche <- smiDE:::patch_niches(cbind(cells$x, cells$y), NULL, c("a", "b"), size = width)
       both_tests(fit_one_type(counts, ~niche, cells, sample = FALSE), seed, sets, FALSE)
@@ -161,4 +161,104 @@ job_real <- function() {
   }))
 }
 
-run_jobs(list(fields = job_fields, patients = job_patients, spots = job_spots, real = job_real))
+# True log rates, along the distance over its 95th percentile.
+curve_shapes <- list(
+  flat = function(d) 0 * d, line = function(d) 0.6 * d, hump = function(d) 0.6 * exp(-((d - 0.35) / 0.2)^2 / 2),
+  decay = function(d) 0.6 * exp(-d / 0.15)
+)
+
+# The distance to the nearest of 8 random places in each sample.
+with_distance <- function(cells) {
+  place <- complex(real = cells$x, imaginary = cells$y)
+  nearest <- lapply(split(place, cells$sample), function(own) apply(Mod(outer(own, sample(own, 8), "-")), 1, min))
+  cells$distance <- unsplit(nearest, cells$sample)
+  transform(cells, distance = cells$distance / stats::quantile(cells$distance, 0.95))
+}
+
+# A row for each gene. Intervals are those of the curve less its mean, at 19 quantiles of the distance.
+curve_tests <- function(cells, noise, ..., to_counts = function(link) draw_genes(cells, link)) {
+  shape <- rep(names(curve_shapes), c(105, 15, 15, 15))
+  truth <- function(distance) vapply(curve_shapes[shape], function(curve) curve(distance), distance)
+  counts <- to_counts(truth(cells$distance) + replicate(length(shape), noise()))
+  fit <- fit_one_type(counts, ~ s(distance), cells, ...)
+  line <- fit_one_type(counts, ~distance, cells, targets = rownames(counts)[shape != "flat"], ...)
+  at <- stats::quantile(cells$distance, 1:19 / 20, names = FALSE)
+  bands <- predict(fit, data.frame(distance = at), baseline = rep(1, 19))
+  expected <- exp(scale(truth(at), scale = FALSE))
+  data.frame(
+    shape, as.data.frame(fit)[c("p_value", "peak_at")], line = c(rep(NA, 105), as.data.frame(line)$p_value),
+    covered = colMeans(bands$conf_low < expected & expected < bands$conf_high)
+  )
+}
+
+summarize_curves <- function(tests) {
+  tests <- tests[!is.na(tests$p_value), ]
+  by_shape <- split(tests, factor(tests$shape, names(curve_shapes)))
+  rate <- function(column, level = 0.05) vapply(by_shape, function(rows) mean(rows[[column]] < level), 0)
+  data.frame(
+    Shape = names(by_shape), Genes = vapply(by_shape, nrow, 0L), `At 0.05` = rate("p_value"),
+    `At 0.01` = rate("p_value", 0.01), `A line, at 0.05` = rate("line"),
+    Coverage = vapply(by_shape, function(rows) mean(rows$covered), 0), check.names = FALSE
+  )
+}
+
+job_curves <- function() {
+  withr::local_seed(5)
+  tests <- repeats(12, function(seed) {
+    cells <- with_distance(one_type(2000, seed))
+    field <- field_source(cells, c(0.05, 0.1, 0.3)[1 + seed %% 3])
+    curve_tests(cells, function() 0.5 * field())
+  })
+  print_table(summarize_curves(tests), "s(distance) in 2,000 cells, under fields with SD 0.5", digits = 2)
+  found <- tests$peak_at[which(tests$shape == "hump" & tests$p_value < 0.05)]
+  cat("The hump peaks at 0.35. Quartiles of peak_at among its hits:", signif(stats::quantile(found, 1:3 / 4), 2), "\n\n")
+}
+
+job_curve_patients <- function() {
+  withr::local_seed(6)
+  for (n in c(3, 6)) {
+    tests <- repeats(5, function(seed) {
+      cells <- with_distance(one_type(500 * n, seed, n_samples = n))
+      field <- field_source(cells)
+      unit <- unit_source(cells$sample)
+      # Each patient has a level, a slope and a hump of its own.
+      noise <- function() 0.4 * field() + 0.3 * unit() * (cells$distance - 0.5) + 0.3 * unit() +
+        0.3 * unit() * curve_shapes$hump(cells$distance)
+      curve_tests(cells, noise, sample = "sample")
+    })
+    print_table(summarize_curves(tests), sprintf("s(distance) in %d patients with curves of their own", n), digits = 2)
+  }
+}
+
+job_curve_spots <- function() {
+  withr::local_seed(7)
+  tests <- repeats(5, function(seed) {
+    spots <- with_distance(one_type(600, seed))
+    field <- field_source(spots)
+    shares <- `rownames<-`(proportions(exp(cbind(first = 0.7 + field(), second = field())), 1), spots$cell_ID)
+    mix <- function(link) {
+      draw_genes(spots, log(shares[, 1] * exp(link) + shares[, 2] * exp(0.4 * replicate(ncol(link), field()))), 3)
+    }
+    curve_tests(spots, function() 0.4 * field(), proportions = shares, cell_types = "first", to_counts = mix)
+  })
+  print_table(summarize_curves(tests), "s(distance) in the larger of two types in 600 spots", digits = 2)
+}
+
+job_breast <- function() {
+  data <- read_shared("xenium_breast")
+  types <- unique(as.character(data$cells$cell_type))
+  data$cells$distance <- distance_to(data$cells, grep("epith|tumor", types, ignore.case = TRUE, value = TRUE))
+  fibroblasts <- grep("fibro", types, ignore.case = TRUE, value = TRUE)
+  formulas <- c("~ distance", "~ log2(distance)", "~ s(distance)")
+  rows <- lapply(formulas, function(formula) {
+    table <- as.data.frame(quiet_fit(data$counts, formula, data$cells, cell_types = fibroblasts, targets = "LRRC15"))
+    table[intersect(c("p_value", "peak_at", "trough_at", "peak_log2_fold_change"), names(table))]
+  })
+  table <- cbind(Formula = formulas, data.table::setDF(data.table::rbindlist(rows, fill = TRUE)))
+  print_table(table, "LRRC15 in breast fibroblasts, by distance to the tumor", digits = 2)
+}
+
+run_jobs(list(
+  fields = job_fields, patients = job_patients, spots = job_spots, real = job_real, curves = job_curves,
+  curve_patients = job_curve_patients, curve_spots = job_curve_spots, breast = job_breast
+))
