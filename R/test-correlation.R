@@ -44,17 +44,20 @@ weighted_counts <- function(counts, weights) {
 # A type of the spots can be absent from a level, which leaves `gram` singular.
 solve_with_ridge <- function(gram, right) solve(gram + diag(1e-10 * max(gram), nrow(gram)), right)
 
-# The scores for a `contrast` of the engine's shared coefficients, as a list of bands. Each has its `df`, and `scores`
-# (scores x genes), scaled so that a gene's squares sum to 1 over all bands. `tree` is from `cell_tree()`.
+# The scores for a `contrast` of the engine's shared coefficients, as a list of bands. Each has its `df`, its `scores`
+# (scores x genes, of unit length), and `shares`: its part in each gene's error (genes x ways to weigh the bands).
 error_scores <- function(working, contrast, tree) {
   units <- contrast_units(working$model, contrast)
   influence <- cell_influence(working, replace(numeric(length(working$own)), working$own, contrast), units)
   has_units <- !is.null(units$of_cell)
   bands <- if (has_units) list(unit_band(working, influence, units)) else scale_bands(working, influence, tree)
-  total <- Reduce(`+`, lapply(bands, function(band) colSums(band$scores^2)))
-  lapply(bands, function(band) {
-    list(scores = scale_columns(band$scores, ifelse(total > 0, 1 / sqrt(total), 0)), df = band$df)
-  })
+  finite <- function(values) replace(values, !is.finite(values), 0)
+  weights <- lapply(bands, function(band) finite(band$weights %||% matrix(1, ncol(band$scores))))
+  total <- Reduce(`+`, weights)
+  Map(function(band, weights) {
+    scores <- scale_columns(band$scores, finite(1 / sqrt(colSums(band$scores^2))))
+    list(scores = scores, shares = finite(weights / total), df = band$df)
+  }, bands, weights)
 }
 
 scale_columns <- function(values, factors) values * rep(factors, each = nrow(values))
@@ -193,13 +196,12 @@ scale_bands <- function(working, influence, tree) {
   bands <- c(list(list(probes = do.call(cbind, coarse), energy = rest)), unname(fine))
   bands <- lapply(Filter(function(band) band$energy > 1e-6 * whole, bands), band_scores, working, influence)
   variances <- lapply(bands, `[[`, "variance")
-  # A model with a field weighs each scale by the inverse of the gene's variance there, which grows with the scale.
-  precisions <- lapply(seq_along(bands), function(band) 1 / do.call(pmax, variances[band:length(bands)]))
-  Map(function(band, variance, precision) {
-    share <- band$energy * if (is.null(working$model$field)) variance else precision
-    factor <- sqrt(share / colSums(band$scores^2))
-    list(scores = scale_columns(band$scores, replace(factor, !is.finite(factor), 0)), df = band$df)
-  }, bands, variances, precisions)
+  lapply(seq_along(bands), function(k) {
+    # A field weighs each scale by the inverse of the gene's variance there, which grows with the scale. But wavelets
+    # put an edge at finer scales than the field does, so the energy alone is a second way to weigh.
+    by_model <- if (is.null(working$model$field)) variances[[k]] else 1 / do.call(pmax, variances[k:length(bands)])
+    c(bands[[k]], list(weights = bands[[k]]$energy * cbind(by_model, 1)))
+  })
 }
 
 # Sums neighboring wavelets, each with its `part` in the estimate. Half of the weight is spread evenly over the level,

@@ -134,7 +134,8 @@ test_sets_of_model <- function(one, tissue, contrasts, members, gene_names, min_
     )
     if (any(status == "ok")) {
       bands <- lapply(scores_of(contrast$shared), function(band) {
-        replace(band, "scores", list(band$scores[, match(genes, which(has_test)), drop = FALSE]))
+        kept <- match(genes, which(has_test))
+        list(scores = band$scores[, kept, drop = FALSE], shares = band$shares[kept, , drop = FALSE], df = band$df)
       })
       own <- own[, status == "ok", drop = FALSE]
       found <- compare_sets(contrast$z[genes], own, bands)
@@ -153,7 +154,8 @@ test_sets_of_model <- function(one, tissue, contrasts, members, gene_names, min_
 max_gene_z <- 4
 
 # The t test of the mean `z` in each set against that of the other genes, w'z. Errors with the correlation C give it the
-# variance w'Cw, which the `bands` of scores estimate. True effects that differ between genes add their variance x w'w.
+# variance w'Cw, for which the largest estimate from the `bands` of scores stands. True effects that differ between
+# genes add their variance x w'w.
 compare_sets <- function(z, members, bands) {
   n_genes <- length(z)
   inside <- Matrix::colSums(members)
@@ -165,23 +167,30 @@ compare_sets <- function(z, members, bands) {
   difference <- as.vector(Matrix::crossprod(members, z - mean(z))) * independent
   spread <- (sum((z - mean(z))^2) - difference^2 / independent) / (n_genes - 2)
 
+  ways <- lapply(seq_len(ncol(bands[[1]]$shares)), set_errors, members, bands, independent)
+  found <- Reduce(function(one, other) Map(ifelse, list(other$variance > one$variance), other, one), ways)
+  found <- stats::setNames(lapply(found, unname), names(ways[[1]]))
+  df <- pmin(data.table::fcoalesce(found$df, Inf), n_genes - 2)
+  # Genes that err in opposite directions are taken as independent.
+  errors <- pmin(scale^2, pmax(spread, 1))
+  total <- errors * pmax(found$variance, independent) + pmax(spread - errors, 0) * independent
+  statistic <- unname(difference / sqrt(total))
+  list(statistic = statistic, df = df, p_value = 2 * stats::pt(-abs(statistic), df), correlation = found$correlation)
+}
+
+# Each set's `variance` w'Cw, its Satterthwaite `df` and the mean `correlation`, under one `way` to weigh the bands.
+set_errors <- function(way, members, bands, independent) {
+  inside <- Matrix::colSums(members)
   variance <- uncertainty <- own <- 0
   for (band in bands) {
-    sums <- as.matrix(band$scores %*% members)
-    part <- colSums((sums - outer(rowMeans(band$scores), inside))^2) * independent^2
+    scores <- scale_columns(band$scores, sqrt(band$shares[, way]))
+    sums <- as.matrix(scores %*% members)
+    part <- colSums((sums - outer(rowMeans(scores), inside))^2) * independent^2
     variance <- variance + part
     uncertainty <- uncertainty + part^2 / band$df
     own <- own + colSums(sums^2)
   }
-  df <- pmin(data.table::fcoalesce(variance^2 / uncertainty, Inf), n_genes - 2)
-  # Genes that err in opposite directions are taken as independent.
-  errors <- pmin(scale^2, pmax(spread, 1))
-  total <- errors * pmax(variance, independent) + pmax(spread - errors, 0) * independent
-  statistic <- unname(difference / sqrt(total))
-  list(
-    statistic = statistic, df = unname(df), p_value = 2 * stats::pt(-abs(statistic), unname(df)),
-    correlation = unname((own - inside) / (inside * (inside - 1)))
-  )
+  list(variance = variance, df = variance^2 / uncertainty, correlation = (own - inside) / (inside * (inside - 1)))
 }
 
 # The mean `estimate` in each set less that of the other genes. With the weights 1 / se it goes as the mean z does.

@@ -81,7 +81,7 @@ test_that("with no correlation, the statistic is that of a two-sample t test", {
   withr::local_seed(5)
   z <- qnorm(ppoints(200))[sample(200)] * 1.5
   members <- Matrix::sparseMatrix(1:30, rep(1:2, c(10, 20)), x = 1, dims = c(200, 2))
-  found <- compare_sets(z, members, list(list(scores = diag(200), df = Inf)))
+  found <- compare_sets(z, members, list(list(scores = diag(200), shares = matrix(1, 200), df = Inf)))
   expect_equal(found$p_value[2], t.test(z[11:30], z[-(11:30)], var.equal = TRUE)$p.value)
 })
 
