@@ -26,12 +26,15 @@
 #' @aliases s
 NULL
 
+# With replicates, each knot adds a variance to the model.
+max_knots <- 12L
+
 # What `s()` means in a formula. Column j is the natural cubic spline whose values at the knots are the orthogonal
 # polynomial of degree j in their ranks. The knots are quantiles, so the columns are nearly orthogonal and ever more
 # wavy, and a random slope for each gives a subject a curve of its own.
 curve_basis <- function(x, k = 6, ..., knots = curve_knots(x, k)) {
-  if (...length() > 0 || !(rlang::is_scalar_integerish(k) && k %in% 3:max_random_effects)) {
-    abort_smide("{.fn s} takes one predictor and {.arg k}, a number of knots from 3 to {max_random_effects}.", "formula")
+  if (...length() > 0 || !(rlang::is_scalar_integerish(k) && k %in% 3:max_knots)) {
+    abort_smide("{.fn s} takes one predictor and {.arg k}, a number of knots from 3 to {max_knots}.", "formula")
   }
   if (!is.numeric(x) || NCOL(x) != 1) abort_smide("{.fn s} needs one number per cell.", "formula")
   # A line is all that two values allow. One is caught with the other constant predictors.
