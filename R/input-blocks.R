@@ -26,7 +26,10 @@ read_genes <- function(counts, genes) {
 
 # The columns `cells` as a dgCMatrix. Counts in memory are not copied if all are asked for.
 read_columns <- function(counts, cells) {
-  if (is_on_disk(counts)) read_genes(file_counts(counts)[, cells], seq_len(nrow(counts))) else take_columns(counts, cells)
+  if (!is_on_disk(counts)) {
+    return(take_columns(counts, cells))
+  }
+  read_genes(file_counts(counts)[, cells], seq_len(nrow(counts)))
 }
 
 # `visit(block)` for dgCMatrix blocks that together hold each of the `genes`, in order.

@@ -74,7 +74,7 @@ local_spool <- function(counts, genes = seq_len(nrow(counts)), frame = parent.fr
     counts$key <- rlang::hash(list(counts$sums, dim(counts$source)))
   }
   check_unchanged(spool$sums, counts$sums[spool$rows], call)
-  rlang::local_bindings(!!counts$key := spool, .env = open_spools, .frame = frame)
+  rlang::local_bindings(!!!stats::setNames(list(spool), counts$key), .env = open_spools, .frame = frame)
   counts
 }
 

@@ -68,8 +68,9 @@ marginal_likelihood <- function(likelihoods, at, places) {
   }
 }
 
-# The posterior mean of `value_at(point)`, where the point's `size` variables have standard normal priors and the data have
-# the `log_likelihood(value)`: importance sampling at fixed points, from a normal a little wider than Laplace's approximation.
+# The posterior mean of `value_at(point)`, where the point's `size` variables have standard normal priors and the data
+# have the `log_likelihood(value)`: importance sampling at fixed points, from a normal a little wider than Laplace's
+# approximation.
 posterior_mean <- function(value_at, log_likelihood, size, n_pairs = 100) {
   cost <- function(point, value = value_at(point)) sum(point^2) / 2 - log_likelihood(value)
   mode <- stats::nlminb(numeric(size), cost, lower = -8, upper = 8, control = list(rel.tol = 1e-12))$par

@@ -21,8 +21,8 @@ trimmed_coefficients <- function(engine, counts, columns, genes, fit_genes) {
 }
 
 # The outlying counts in these rows and columns of a dgCMatrix: their `row`, their `entry` in its slots, and the `usual`
-# count of their gene, which is the largest after its few largest. A count above 3 `usual` + 3 is outlying, and its excess
-# is what it has over `usual`. A gene whose excess is under a twentieth of its counts is left alone.
+# count of their gene, which is the largest after its few largest. A count above 3 `usual` + 3 is outlying, and its
+# excess is what it has over `usual`. A gene whose excess is under a twentieth of its counts is left alone.
 outlying_counts <- function(counts, genes, columns) {
   n_few <- few_cells(length(columns))
   entries <- sequence(counts@p[columns + 1L] - counts@p[columns], counts@p[columns] + 1L)
@@ -38,8 +38,8 @@ outlying_counts <- function(counts, genes, columns) {
   lapply(found[c("row", "entry", "usual")], `[`, is_outlying & rep(sums[, 1] > sums[, 2] / 20, sizes))
 }
 
-# Finds without sorting the genes with a count in more than a few cells, but in at most a few that is near their largest.
-# Their usual count is at least 1, so the largest is above 6.
+# Finds without sorting the genes with a count in more than a few cells, but in at most a few that is near their
+# largest. Their usual count is at least 1, so the largest is above 6.
 may_have_outliers <- function(row, count, is_wanted, n_few) {
   large <- which(count > 6)
   large <- large[order(count[large], method = "radix")]

@@ -31,9 +31,9 @@ time_case <- function(n_cells, n_genes, n_niches, n_samples, n_fitted = n_genes)
   study <- make_study(n_cells, n_genes, n_niches, n_samples)
   formula <- stats::reformulate(c("niche + covariate + offset(log(total))", if (n_samples > 1) "(1 | sample)"))
   fit <- NULL
-  fitting <- cpu_seconds(
+  fitting <- cpu_seconds(suppressMessages(
     fit <- smi_de(study$counts, study$cells, formula, targets = rownames(study$counts)[1:n_fitted], verbose = FALSE)
-  )
+  ))
   data.frame(
     Cells = n_cells, Genes = n_genes, Fitted = n_fitted, Niches = n_niches, Samples = n_samples,
     `Engine, s` = clock$engine, `Rest of smi_de(), s` = fitting - clock$engine,

@@ -17,8 +17,9 @@ time_call <- function(tissue, counts = tissue$counts, ...) {
     result <- as.data.frame(suppressMessages(spatial_de(counts, ~niche, tissue$cells, ..., threads = 1)))
   ))
   data.frame(
-    Fits = sum(!result$status %in% c("overlap", "leakage")), "CPU seconds" = seconds, "Outside the fits" = seconds - in_fits,
-    "Share outside" = 1 - in_fits / seconds, "Peak GB" = peak, check.names = FALSE
+    Fits = sum(!result$status %in% c("overlap", "leakage")), "CPU seconds" = seconds,
+    "Outside the fits" = seconds - in_fits, "Share outside" = 1 - in_fits / seconds, "Peak GB" = peak,
+    check.names = FALSE
   )
 }
 
@@ -32,8 +33,8 @@ write_tenx <- function(counts) {
   path <- tempfile(fileext = ".h5")
   rhdf5::h5createFile(path)
   rhdf5::h5createGroup(path, "counts")
-  for (name in c("data", "indices")) {
-    rhdf5::h5createDataset(path, paste0("counts/", name), length(counts@x), storage.mode = "integer", chunk = 8e4, level = 4)
+  for (name in c("counts/data", "counts/indices")) {
+    rhdf5::h5createDataset(path, name, length(counts@x), storage.mode = "integer", chunk = 8e4, level = 4)
   }
   parts <- list(
     data = as.integer(counts@x), indices = counts@i, indptr = counts@p, shape = dim(counts), genes = rownames(counts),
@@ -63,6 +64,7 @@ disk <- function() {
 time_exports <- function(tissue, ...) {
   cells <- tissue$cells
   gene <- rownames(tissue$counts)[1]
+  type <- cells$cell_type[1]
   sets <- withr::with_seed(1, replicate(200, sample(rownames(tissue$counts), 20), simplify = FALSE))
   names(sets) <- paste0("set_", seq_along(sets))
   fit <- tested_sets <- NULL
@@ -73,7 +75,7 @@ time_exports <- function(tissue, ...) {
     `predict()` = stats::predict(fit),
     `test_gene_sets()` = tested_sets <- test_gene_sets(fit, sets),
     `estimate_leakage()` = estimate_leakage(tissue$counts, cells, threads = 1),
-    `neighbor_de()` = neighbor_de(tissue$counts, cells, cells$cell_type[1], targets = gene, spatial = "none", threads = 1),
+    `neighbor_de()` = neighbor_de(tissue$counts, cells, type, targets = gene, spatial = "none", threads = 1),
     `name_niches()` = name_niches(cells),
     `plot_leakage()` = plot_leakage(fit),
     `plot_dots()` = plot_dots(fit),
