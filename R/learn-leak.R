@@ -103,7 +103,8 @@ leak_background <- function(origins, cells, family, threads) {
     c(engine_leak_links(origins, cells, threads), list(
       sides = recode(origins$sides), patches = combination_codes(list(patches$cluster, origins$sides[cells])),
       factors = as.integer(unlist(Filter(function(codes) max(codes) > 1, lapply(origins$factors, recode)))),
-      max_share = as.double(origins$max_share), readiness_sd = sum(readiness_sds * c(measured, 1 - measured))
+      own_source = origins$source[cells[1]], max_share = as.double(origins$max_share),
+      readiness_sd = sum(readiness_sds * c(measured, 1 - measured))
     ))
   }
   list(

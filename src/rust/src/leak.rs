@@ -80,7 +80,7 @@ fn read_senders(a: &Arguments, n_cells: usize) -> Result<Senders<'_>> {
         columns: a.indices("columns")?,
         weights: a.sparse("weights")?,
         expected: a.doubles("expected")?,
-        expected_own: a.doubles("expected_own")?,
+        own_source: a.value::<usize>("own_source")? - 1,
         coverage: a.doubles("coverage")?,
         support: a.doubles("support")?,
         patches: a.indices("patches")?,
@@ -107,7 +107,6 @@ fn rust_leak_links(arguments: List) -> List {
                 values = links.weights
             ),
             expected = links.expected,
-            expected_own = links.expected_own,
             coverage = links.coverage,
             support = links.support
         ))

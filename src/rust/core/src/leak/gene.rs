@@ -16,17 +16,18 @@ use crate::vectorized;
 /// The senders of one cell, and those of a whole level, count for half at so many expected counts.
 const LOCAL_PRIOR_COUNTS: f64 = 3.0;
 const LEVEL_PRIOR_COUNTS: f64 = 4.0;
-/// Senders hold foreign counts too, so their own change is larger than that of their counts. This
-/// bounds the correction, where their counts are mostly the modeled cells' leak.
-const LARGEST_GAIN: f64 = 2.0;
+/// Senders also hold what the modeled cells leaked into them. At most this share is taken back out.
+const LARGEST_ECHO: f64 = 0.5;
 /// The share by which a leak may be off per SD of a predictor, however many cells there are.
 const TILT_ERROR: f64 = 0.05;
 /// What a type seems to express of its main source's marker may be a leak that the model misses. Up
 /// to this error is then added; half of it where the gene has this share of its level in the source.
 const MARKER_ERROR: f64 = 0.25;
 const MARKER_LEVEL: f64 = 0.15;
-/// The foreign share of a gene is taken so many standard errors below its estimate.
-const BENEFIT_OF_DOUBT: f64 = 0.5;
+/// A gene's foreign share is taken so many standard errors below its estimate. For a marker, with
+/// under this share of its level in the source, it is taken that far above, and `k` is at least 1.
+const DOUBT: f64 = 0.5;
+const CLEAR_MARKER_LEVEL: f64 = 0.05;
 /// Taking a gene out leaves at least this share of a size or a leak.
 const LEAST_SHARE: f64 = 0.02;
 
@@ -51,9 +52,10 @@ pub struct Senders<'a> {
     pub columns: Vec<usize>,
     pub weights: SparseColumns<'a>,
     pub expected: &'a [f64],
-    pub expected_own: &'a [f64],
     pub coverage: &'a [f64],
     pub support: &'a [f64],
+    /// The source that the modeled cells belong to.
+    pub own_source: usize,
     /// Each cell's patch: a compact group of cells on one side of the comparison.
     pub patches: Vec<usize>,
     /// Each cell's level of each variable with which the senders may change.
@@ -146,7 +148,7 @@ impl Background for GeneLeaks<'_> {
 struct Workspace<'a> {
     shared: &'a GeneLeaks<'a>,
     sizes: Vec<f64>,
-    scratch: [Vec<f64>; 3],
+    scratch: [Vec<f64>; 4],
     patch_sums: Vec<[f64; 3]>,
 }
 
@@ -172,7 +174,7 @@ impl BackgroundWorkspace for Workspace<'_> {
             out.summary = vec![0.0, f64::NAN];
             return Ok(());
         }
-        let n_sender_counts = self.follow_levels(gene, senders, near, &mut out.leak);
+        let n_sender_counts = self.follow_levels(gene, counts, senders, near, &mut out.leak);
         let columns =
             Columns { counts, sizes: &self.sizes, leak: &out.leak, patches: &senders.patches };
         let (k, error) = readiness(&columns, senders.readiness_sd, &mut self.patch_sums);
@@ -180,8 +182,11 @@ impl BackgroundWorkspace for Workspace<'_> {
 
         let sent = shared.sent(gene).iter().zip(&shared.foreign_totals).map(|(p, c)| p * c);
         let source = sent.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(at, _)| at);
-        let proven = 1.0 - BENEFIT_OF_DOUBT * error.min(1.0);
-        let share = foreign_share(counts, &out.leak, proven, &near.purity, senders);
+        let relative_level = shared.inputs.own[gene] / shared.sent(gene)[source];
+        let like_marker = |level: f64, power| 1.0 / (1.0 + (relative_level / level).powi(power));
+        let (doubt, is_marker) = (DOUBT * error.min(1.0), like_marker(CLEAR_MARKER_LEVEL, 4));
+        let scale = (1.0 - is_marker) * (1.0 - doubt) + is_marker * (1.0 + doubt).max(1.0 / k);
+        let share = foreign_share(counts, &out.leak, scale, &near.purity, senders);
         out.summary = vec![share, source as f64 + 1.0];
         if share > senders.max_share {
             return Err(Failure::Leakage);
@@ -190,8 +195,7 @@ impl BackgroundWorkspace for Workspace<'_> {
         let room = (0.95 * total / vectorized!(sum(&out.leak))).min(1.0);
         out.leak.iter_mut().for_each(|leak| *leak *= room);
         out.level_sd = error;
-        let relative_level = shared.inputs.own[gene] / shared.sent(gene)[source];
-        let of_marker = MARKER_ERROR / (1.0 + (relative_level / MARKER_LEVEL).powi(2));
+        let of_marker = MARKER_ERROR * like_marker(MARKER_LEVEL, 2);
         let of_counts = 1.0 / (LEVEL_PRIOR_COUNTS + n_sender_counts);
         out.tilt_sd = (TILT_ERROR.powi(2) + of_marker.powi(2) + of_counts).sqrt();
         Ok(())
@@ -205,7 +209,7 @@ impl Workspace<'_> {
         let GeneLeaks { inputs, sizes, foreign, variances, .. } = self.shared;
         let (own, weight, mass) =
             (inputs.own[gene], inputs.weights[gene], inputs.masses[0].max(1e-9));
-        let [doubt, pull, _] = &mut self.scratch;
+        let [doubt, pull, ..] = &mut self.scratch;
         vectorized!({
             leak.fill(0.0);
             doubt.fill(0.0);
@@ -229,16 +233,18 @@ impl Workspace<'_> {
         });
     }
 
-    /// Scales `leak` by how the senders' counts differ between the levels of each variable. Leaves
-    /// their observed and their expected counts in `scratch`, and returns about how many there are.
+    /// Scales `leak` by how the senders differ between the levels of each variable. Leaves their
+    /// observed and their expected counts in `scratch`, and returns about how many there are.
     fn follow_levels(
         &mut self,
         gene: usize,
+        counts: &[f64],
         senders: &Senders,
         near: &Neighbors,
         leak: &mut [f64],
     ) -> f64 {
-        let (sent, [seen, expected, ratios]) = (self.shared.sent(gene), &mut self.scratch);
+        let (sent, [seen, expected, ratios, own_means]) =
+            (self.shared.sent(gene), &mut self.scratch);
         seen.fill(0.0);
         for (sender, count) in near.counts.gene(gene).iter().filter(|&(_, count)| count > 0.0) {
             let (cells, weights) = senders.weights.column(sender);
@@ -248,34 +254,44 @@ impl Workspace<'_> {
                 .for_each(|(&cell, weight)| seen[cell as usize] += weight * count);
         }
         expected.fill(0.0);
-        for (column, &share) in senders.expected.chunks_exact(leak.len()).zip(sent) {
+        let columns = || senders.expected.chunks_exact(leak.len());
+        for (column, &share) in columns().zip(sent) {
             vectorized!(add_scaled(expected, share, column));
         }
-        let (all_seen, all_expected) = vectorized!((sum(seen), sum(expected)));
-        let gain = (all_expected / dot(senders.expected_own, sent)).min(LARGEST_GAIN);
+        let own = self.shared.inputs.own[gene];
+        vectorized!(fill(own_means, [&self.sizes, leak], |[size, leak]| own * size + leak));
+        let returned = columns().nth(senders.own_source).unwrap_or_default();
+        let [all_seen, all_expected, returned, own_total, own_expected] =
+            vectorized!([sum(seen), sum(expected), sum(returned), sum(counts), sum(own_means)]);
+        let echo = (returned * sent[senders.own_source] / all_expected).min(LARGEST_ECHO);
         let prior = LEVEL_PRIOR_COUNTS / near.mean_support.max(1e-9);
-        ratios.fill((all_seen + prior) / (all_expected + prior));
-        for codes in &senders.factors {
-            let mut sums = vec![[prior; 2]; n_codes(codes)];
-            for (cell, &code) in codes.iter().enumerate() {
-                sums[code][0] += seen[cell];
-                sums[code][1] += expected[cell] * ratios[cell];
-            }
-            let by_level: Vec<f64> = sums.iter().map(|[seen, expected]| seen / expected).collect();
-            ratios.iter_mut().zip(codes).for_each(|(ratio, &code)| *ratio *= by_level[code]);
-        }
+        let overall = (all_seen + prior) / (all_expected + prior);
+        ratios.fill(overall);
         vectorized!({
-            update(expected, [ratios], |expected, [ratio]| expected * ratio);
-            update(leak, [ratios], |leak, [ratio]| {
-                leak * (1.0 + gain * (ratio - 1.0)).max(LEAST_SHARE)
-            });
+            update(expected, [], |expected, []| expected * overall);
+            update(own_means, [], |mean, []| mean * own_total / own_expected);
         });
+        for codes in &senders.factors {
+            let mut sums = vec![[prior, prior, 1.0, 1.0]; n_codes(codes)];
+            for (cell, &code) in codes.iter().enumerate() {
+                let values = [seen[cell], expected[cell], counts[cell], own_means[cell]];
+                add_scaled(&mut sums[code], 1.0, &values);
+            }
+            let by_level: Vec<[f64; 3]> =
+                sums.iter().map(|sums| level_ratios(sums, echo)).collect();
+            for (cell, &code) in codes.iter().enumerate() {
+                expected[cell] *= by_level[code][0];
+                own_means[cell] *= by_level[code][1];
+                ratios[cell] *= by_level[code][2];
+            }
+        }
+        vectorized!(update(leak, [ratios], |leak, [ratio]| leak * ratio));
         all_seen * near.mean_support / 2.0
     }
 
     /// Scales `leak` by `k`, and by the posterior mean of the level in each cell's own senders.
     fn follow_own_senders(&self, senders: &Senders, k: f64, leak: &mut [f64]) {
-        let ([seen, expected, _], Senders { coverage, support, .. }) = (&self.scratch, senders);
+        let ([seen, expected, ..], Senders { coverage, support, .. }) = (&self.scratch, senders);
         vectorized!(update(
             leak,
             [seen, expected, coverage, support],
@@ -284,6 +300,16 @@ impl Workspace<'_> {
             }
         ));
     }
+}
+
+/// In one level, the ratios of observed to expected counts in the senders and in the modeled cells,
+/// and of the senders' own part. `echo` is the share of their counts that the modeled cells sent.
+/// Only a change beyond two Poisson errors is taken out, or the cells' noise would enter their leak.
+fn level_ratios(&[seen, expected, counts, mean]: &[f64; 4], echo: f64) -> [f64; 3] {
+    let (in_senders, change) = (seen / expected, counts.max(1.0) / mean.max(1.0) - 1.0);
+    let clear = change * (1.0 - 4.0 / (mean * change * change)).max(0.0);
+    let own_part = (in_senders - echo * (1.0 + clear)) / (1.0 - echo);
+    [in_senders, 1.0 + change, own_part.max(in_senders * in_senders.min(0.5))]
 }
 
 /// The foreign share of a gene's counts, or that on one side if it alone is past the limit. A side's

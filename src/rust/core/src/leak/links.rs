@@ -33,8 +33,6 @@ pub struct Links {
     pub weights: Vec<f64>,
     /// Modeled cells by sources: `sum_j W_ij` times the transcripts in `j` that stem from the source.
     pub expected: Vec<f64>,
-    /// For each source, the sum over all cells of the part of that which is the senders' own.
-    pub expected_own: Vec<f64>,
     /// For each modeled cell, the share of its foreign transcripts that has a link, and the number
     /// of the senders' transcripts on which each linked one rests.
     pub coverage: Vec<f64>,
@@ -52,17 +50,12 @@ impl Links {
         };
         let by_cell: Vec<Vec<(usize, f64)>> = cells.par_iter().map_init(scratch, of_cell).collect();
 
-        let mut links = Self {
-            expected: vec![0.0; n_cells * n_sources],
-            expected_own: vec![0.0; n_sources],
-            ..Self::default()
-        };
+        let mut links = Self { expected: vec![0.0; n_cells * n_sources], ..Self::default() };
         let mut next = vec![0; n_all + 1];
         for (position, senders) in by_cell.iter().enumerate() {
             let (mut linked, mut squares) = (0.0, f64::MIN_POSITIVE);
             for &(sender, weight) in senders {
                 let (source, own) = (tissue.sources[sender], weight * parts.sizes[sender]);
-                links.expected_own[source] += own;
                 links.expected[source * n_cells + position] += own;
                 for (source, amount) in foreign(sender).iter().enumerate() {
                     links.expected[source * n_cells + position] += weight * amount;
