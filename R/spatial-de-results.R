@@ -23,7 +23,7 @@
 #' | `status` | `"ok"`, or what happened instead |
 #' | `mean_count_numerator`, `mean_count_denominator` | The mean count on each side |
 #' | `field_sd` | The SD of the spatial field, on the scale of the linear predictor |
-#' | `leak_share` | The share of the gene's counts that leaked in; or that on one side, if it left the gene out |
+#' | `leak_share` | The share of its counts that clearly leaked in; or that on one side, if it left the gene out |
 #' | `leak_source` | The cell type that sent most |
 #'
 #' `log2_fold_change_shrunk` is the estimate drawn toward zero by a prior learned across genes, most where it is least

@@ -17,17 +17,16 @@ use crate::vectorized;
 const LOCAL_PRIOR_COUNTS: f64 = 3.0;
 const LEVEL_PRIOR_COUNTS: f64 = 4.0;
 /// Senders also hold what the modeled cells leaked into them. At most this share is taken back out.
-const LARGEST_ECHO: f64 = 0.5;
+const LARGEST_ECHO: f64 = 0.3;
 /// The share by which a leak may be off per SD of a predictor, however many cells there are.
 const TILT_ERROR: f64 = 0.05;
 /// What a type seems to express of its main source's marker may be a leak that the model misses. Up
 /// to this error is then added; half of it where the gene has this share of its level in the source.
-const MARKER_ERROR: f64 = 0.25;
-const MARKER_LEVEL: f64 = 0.15;
-/// A gene's foreign share is taken so many standard errors below its estimate. For a marker, with
+const MARKER_ERROR: f64 = 0.4;
+const MARKER_LEVEL: f64 = 0.2;
+/// A gene's foreign share is taken one standard error below its estimate. For a marker, with
 /// under this share of its level in the source, it is taken that far above, and `k` is at least 1.
-const DOUBT: f64 = 0.5;
-const CLEAR_MARKER_LEVEL: f64 = 0.05;
+const CLEAR_MARKER_LEVEL: f64 = 0.03;
 /// Taking a gene out leaves at least this share of a size or a leak.
 const LEAST_SHARE: f64 = 0.02;
 
@@ -184,7 +183,7 @@ impl BackgroundWorkspace for Workspace<'_> {
         let source = sent.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(at, _)| at);
         let relative_level = shared.inputs.own[gene] / shared.sent(gene)[source];
         let like_marker = |level: f64, power| 1.0 / (1.0 + (relative_level / level).powi(power));
-        let (doubt, is_marker) = (DOUBT * error.min(1.0), like_marker(CLEAR_MARKER_LEVEL, 4));
+        let (doubt, is_marker) = (error.min(1.0), like_marker(CLEAR_MARKER_LEVEL, 4));
         let scale = (1.0 - is_marker) * (1.0 - doubt) + is_marker * (1.0 + doubt).max(1.0 / k);
         let share = foreign_share(counts, &out.leak, scale, &near.purity, senders);
         out.summary = vec![share, source as f64 + 1.0];
