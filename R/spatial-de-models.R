@@ -127,7 +127,9 @@ build_group <- function(plan, tissue, cells, threads, call) {
   }
   cells <- cells[model$rows]
   model$recipes <- plan$recipes
-  if (has_spots(tissue)) model <- with_mixture(model, tissue$proportions[cells, , drop = FALSE], tissue$sample[cells], call)
+  if (has_spots(tissue)) {
+    model <- with_mixture(model, tissue$proportions[cells, , drop = FALSE], tissue$sample[cells], call)
+  }
   list(
     status = "tested", model = model, cells = cells, response_scale = if (plan$family == "gaussian") plan$scale[cells],
     covariates = vapply(model$gene_columns$covariates, `[[`, TRUE, "rank"),

@@ -202,7 +202,9 @@ print.smide_spatial_de_summary <- function(x, ...) {
       "Filter:    types that are a minor source of the gene"
     } else {
       c(
-        paste("Neighbors:", signif(settings$neighbors_per_cell, 3), "per cell, within radius", signif(settings$radius, 3)),
+        paste(
+          "Neighbors:", signif(settings$neighbors_per_cell, 3), "per cell, within radius", signif(settings$radius, 3)
+        ),
         paste("Filter:   ", describe_filters(settings)),
         if (!is.null(x$leakage)) paste("Leakage:  ", describe_leakage(x$leakage))
       )

@@ -79,7 +79,7 @@ shown up. If the fit measured leakage, transcripts then move between neighbors a
 the cells' sizes are learned again from these contaminated counts. Neighbor variables are left out.
 If the fit has priors for its variances, the null genes learn their own.
 
-In spots each cell type gets such a field and such effects, and the mean counts are the part that the tested type makes.
+In spots each cell type gets such a field and such effects, and the mean counts are the tested type's part.
 
 The detectable fold change is the smallest that is found with probability \code{power} by a test whose
 false-positive rate is \code{alpha}. It comes from the errors of the null genes' estimates. If the model
