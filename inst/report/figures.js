@@ -12,7 +12,7 @@ function addMap(parent, maps, view, points, shading) {
   canvas.setAttribute("aria-label", `Map: ${shading.title}`);
   const frame = maps.views[view];
   const scale = MAP_PIXELS / Math.max(frame.width, frame.height);
-  const [margin, top, foot] = [12, view === 0 && maps.views.length > 1 ? 40 : 12, 56];
+  const [margin, top, foot] = [16, view === 0 && maps.views.length > 1 ? 40 : 16, 60];
   canvas.width = MAP_PIXELS + 2 * margin;
   canvas.height = frame.height * scale + top + foot;
   const pen = canvas.getContext("2d");
