@@ -34,7 +34,7 @@ test_that("other data or options neither reuse nor overwrite a checkpoint", {
     expect_identical(contents(), before)
   }
   refused(family = "poisson")
-  refused(max_overlap_ratio = Inf)
+  refused(max_overlap_ratio = 1)
   refused(radius = 0.02)
   refused(targets = "gene_01")
   refused(formula = ~ niche + x)
