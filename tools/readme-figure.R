@@ -15,7 +15,7 @@ gene_map <- function(show, title) {
 figure <- patchwork::wrap_plots(
   gene_map("predictor", "Macrophages by niche"),
   gene_map("expression", paste("Their counts of", top)),
-  plot_volcano(fit, labels = 2) + ggplot2::labs(title = "All their genes", subtitle = NULL, caption = NULL),
-  nrow = 1
+  plot_volcano(fit, labels = 0) + ggplot2::labs(title = "All their genes", subtitle = NULL, caption = NULL),
+  nrow = 1, widths = c(1, 1, 1.3)
 )
 ggplot2::ggsave("docs/figures/result.png", figure, width = 10, height = 3.3, dpi = 90, bg = "white")
