@@ -66,5 +66,8 @@ curve_knots <- function(x, k) {
 #' @importFrom stats makepredictcall
 #' @export
 makepredictcall.smide_curve <- function(var, call) {
-  if (rlang::is_call(call, "s")) rlang::call2("s", match.call(curve_basis, call)$x, knots = attr(var, "knots")) else call
+  if (!rlang::is_call(call, "s")) {
+    return(call)
+  }
+  rlang::call2("s", match.call(curve_basis, call)$x, knots = attr(var, "knots"))
 }

@@ -200,7 +200,9 @@ scale_bands <- function(working, influence, tree) {
     # A field weighs each scale by the inverse of the gene's variance there, which grows with the scale. But wavelets
     # put an edge at finer scales than the field does, so the energy alone is a second way to weigh.
     by_model <- if (is.null(working$model$field)) variances[[k]] else 1 / do.call(pmax, variances[k:length(bands)])
-    c(bands[[k]], list(weights = bands[[k]]$energy * cbind(by_model, 1)))
+    # In spots the shares of the types make the influence rougher still, so the way of no field is a third.
+    ways <- cbind(by_model, 1, if (!is.null(working$model[["mixture"]])) variances[[k]])
+    c(bands[[k]], list(weights = bands[[k]]$energy * ways))
   })
 }
 

@@ -168,8 +168,8 @@ compare_sets <- function(z, members, bands) {
   spread <- (sum((z - mean(z))^2) - difference^2 / independent) / (n_genes - 2)
 
   ways <- lapply(seq_len(ncol(bands[[1]]$shares)), set_errors, members, bands, independent)
-  found <- Reduce(function(one, other) Map(ifelse, list(other$variance > one$variance), other, one), ways)
-  found <- stats::setNames(lapply(found, unname), names(ways[[1]]))
+  larger <- function(one, other) Map(function(a, b) unname(ifelse(other$variance > one$variance, b, a)), one, other)
+  found <- Reduce(larger, ways, ways[[1]])
   df <- pmin(data.table::fcoalesce(found$df, Inf), n_genes - 2)
   # Genes that err in opposite directions are taken as independent.
   errors <- pmin(scale^2, pmax(spread, 1))

@@ -1,5 +1,5 @@
 # Are gene sets and curves tested honestly?
-# Rscript validation/pathways.R [fields] [patients] [spots] [real] [curves] [curve_patients] [curve_spots] [breast]
+# Jobs: fields, patients, spots, real, lung, curves, curve_patients, curve_spots, breast.
 
 source("bench/common.R")
 library(smiDE)
@@ -81,7 +81,7 @@ job_fields <- function() {
   # The SDs of a gene's own field, of its set's field, and of its set's state in each cell.
   cases <- list(`Nothing shared` = c(0.5, 0, 0), `A field` = c(0.3, 0.4, 0), `A state of each cell` = c(0.5, 0, 0.5))
   print_table(title = "Sets in one section of 1,500 cells", digits = 2, by_case(cases, function(sd) {
-    summarize_sets(repeats(if (sd[2] > 0) 30 else 12, function(seed) {
+    summarize_sets(repeats(if (any(sd[-1] > 0)) 54 else 12, function(seed) {
       cells <- one_type(1500, seed)
       field <- field_source(cells)
       shared <- function() sd[2] * field() + sd[3] * stats::rnorm(nrow(cells))
@@ -118,7 +118,7 @@ job_patients <- function() {
 
 job_spots <- function() {
   withr::local_seed(3)
-  tests <- repeats(21, function(seed) {
+  tests <- repeats(36, function(seed) {
     spots <- one_type(500, seed)
     field <- field_source(spots)
     shares <- proportions(exp(cbind(first = 0.7 + field(), second = field())), 1)
@@ -141,24 +141,37 @@ coexpressed_sets <- function(counts, cells) {
   lapply(stats::setNames(nm = seeds), function(gene) rownames(counts)[order(-correlation[gene, ])[1:15]])
 }
 
+# A `case` names the data and the type to test, and then any types in whose cells the sets are chosen instead.
+random_niche_tests <- function(case) {
+  data <- read_shared(case[1])
+  types <- table(grep(case[2], data$cells$cell_type, ignore.case = TRUE, value = TRUE))
+  cells <- data$cells[data$cells$cell_type == names(which.max(types)), ]
+  cells <- cells[utils::head(order(cells$x + cells$y), 2000), ]
+  cells$size_factor <- Matrix::colSums(data$counts[, cells$cell_ID])
+  genes <- order(-Matrix::rowSums(data$counts[, cells$cell_ID]))[1:150]
+  source <- if (length(case) > 2) data$cells[data$cells$cell_type %in% case[-(1:2)], ] else cells
+  sets <- coexpressed_sets(data$counts[genes, source$cell_ID], source)
+  tests <- repeats(21, function(seed) {
+    width <- diff(range(cells$x)) * c(0.1, 0.2, 0.4)[1 + seed %% 3]
+    cells$niche <- smiDE:::patch_niches(cbind(cells$x, cells$y), NULL, c("a", "b"), size = width)
+    both_tests(fit_one_type(data$counts[genes, cells$cell_ID], ~niche, cells, sample = FALSE), seed, sets, FALSE)
+  })
+  cbind(Cells = nrow(cells), summarize_sets(tests)[1:5])
+}
+
 job_real <- function() {
   withr::local_seed(4)
   cases <- list(`Breast fibroblasts` = c("xenium_breast", "^fibro"), `Lung tumor cells` = c("cosmx_lung", "^tumor"))
-  print_table(title = "Co-expressed real genes under random niches", digits = 2, by_case(cases, function(case) {
-    data <- read_shared(case[1])
-    types <- table(grep(case[2], data$cells$cell_type, ignore.case = TRUE, value = TRUE))
-    cells <- data$cells[data$cells$cell_type == names(which.max(types)), ]
-    cells <- cells[utils::head(order(cells$x + cells$y), 2000), ]
-    counts <- data$counts[, cells$cell_ID]
-    cells$size_factor <- Matrix::colSums(counts)
-    counts <- counts[order(-Matrix::rowSums(counts))[1:150], ]
-    sets <- coexpressed_sets(counts, cells)
-    summarize_sets(repeats(21, function(seed) {
-      width <- diff(range(cells$x)) * c(0.1, 0.2, 0.4)[1 + seed %% 3]
-      cells$niche <- smiDE:::patch_niches(cbind(cells$x, cells$y), NULL, c("a", "b"), size = width)
-      both_tests(fit_one_type(counts, ~niche, cells, sample = FALSE), seed, sets, FALSE)
-    }))[1:5]
-  }))
+  print_table(by_case(cases, random_niche_tests), "Co-expressed real genes under random niches", digits = 2)
+}
+
+job_lung <- function() {
+  withr::local_seed(8)
+  cases <- list(
+    `Lung tumor cells, sets from epithelial cells` = c("cosmx_lung", "^tumor", "epithelial"),
+    `Lung endothelial cells` = c("cosmx_lung", "^endothelial"), `MERFISH epithelial cells` = c("merfish_lung", "^epith")
+  )
+  print_table(by_case(cases, random_niche_tests), "More real genes under random niches", digits = 2)
 }
 
 # True log rates, along the distance over its 95th percentile.
@@ -211,7 +224,7 @@ job_curves <- function() {
   })
   print_table(summarize_curves(tests), "s(distance) in 2,000 cells, under fields with SD 0.5", digits = 2)
   found <- tests$peak_at[which(tests$shape == "hump" & tests$p_value < 0.05)]
-  cat("The hump peaks at 0.35. Quartiles of peak_at among its hits:", signif(stats::quantile(found, 1:3 / 4), 2), "\n\n")
+  cat("The hump peaks at 0.35. Quartiles of its hits' peaks:", signif(stats::quantile(found, 1:3 / 4), 2), "\n\n")
 }
 
 job_curve_patients <- function() {
@@ -222,8 +235,9 @@ job_curve_patients <- function() {
       field <- field_source(cells)
       unit <- unit_source(cells$sample)
       # Each patient has a level, a slope and a hump of its own.
-      noise <- function() 0.4 * field() + 0.3 * unit() * (cells$distance - 0.5) + 0.3 * unit() +
-        0.3 * unit() * curve_shapes$hump(cells$distance)
+      noise <- function() {
+        0.4 * field() + 0.3 * (unit() * (cells$distance - 0.5) + unit() + unit() * curve_shapes$hump(cells$distance))
+      }
       curve_tests(cells, noise, sample = "sample")
     })
     print_table(summarize_curves(tests), sprintf("s(distance) in %d patients with curves of their own", n), digits = 2)
@@ -259,6 +273,6 @@ job_breast <- function() {
 }
 
 run_jobs(list(
-  fields = job_fields, patients = job_patients, spots = job_spots, real = job_real, curves = job_curves,
-  curve_patients = job_curve_patients, curve_spots = job_curve_spots, breast = job_breast
+  fields = job_fields, patients = job_patients, spots = job_spots, real = job_real, lung = job_lung,
+  curves = job_curves, curve_patients = job_curve_patients, curve_spots = job_curve_spots, breast = job_breast
 ))
