@@ -37,7 +37,7 @@ second over the first, a larger one gives each level against the rest, and a num
    \code{status} \tab \code{"ok"}, or what happened instead \cr
    \code{mean_count_numerator}, \code{mean_count_denominator} \tab The mean count on each side \cr
    \code{field_sd} \tab The SD of the spatial field, on the scale of the linear predictor \cr
-   \code{leak_share} \tab The share of the gene's counts that leaked in; or that on one side, if it left the gene out \cr
+   \code{leak_share} \tab The share of its counts that clearly leaked in; or that on one side, if it left the gene out \cr
    \code{leak_source} \tab The cell type that sent most \cr
 }
 

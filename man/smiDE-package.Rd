@@ -6,7 +6,7 @@
 \alias{smiDE-package}
 \title{smiDE: Differential Expression for Spatially Correlated Cells}
 \description{
-Finds the genes that a cell type changes with its place in a tissue, allowing for transcripts that leak between cells and for spatial correlation, after Vasconcelos and others (2026) \doi{10.1186/s13059-025-03867-1}. Also finds cell-type-specific spatially variable genes in spot data, after Yu and Luo (2022) \doi{10.1093/bioinformatics/btac457}. The models are fitted by a sparse engine written in 'Rust'.
+Finds the genes that a cell type changes with its place in a tissue, in single cells or in spots, after Vasconcelos and others (2026) \doi{10.1186/s13059-025-03867-1}. Measures the transcripts that leak between cells, allows for them and for spatial correlation, and takes patients or samples as the replicates. Tests pathways and curves, and writes figures and a report. Also finds cell-type-specific spatially variable genes, after Yu and Luo (2022) \doi{10.1093/bioinformatics/btac457}. The models are fitted by a sparse engine written in 'Rust'.
 }
 \author{
 \strong{Maintainer}: smiDE maintainers \email{maintainers@smide.example}
