@@ -7,7 +7,7 @@
 #' nothing to do with the predictor. Thirty such genes hold less evidence than thirty independent ones. So each set's
 #' correlation is measured in the counts, at the level that replicates the comparison: between subjects or samples if
 #' there are enough, and otherwise between places in the tissue. With few subjects a set has few degrees of freedom, as
-#' a single gene would; choose a short list of sets then.
+#' a single gene would; choose a short list of sets then. Sets must not be chosen from the counts that are tested.
 #'
 #' A curve such as `s(distance)` has no one direction, so the low, middle and high third of the predictor are each
 #' compared with the rest. Genes that only some samples measured are left out.

@@ -269,7 +269,7 @@ job_breast <- function() {
     table[intersect(c("p_value", "peak_at", "trough_at", "peak_log2_fold_change"), names(table))]
   })
   table <- cbind(Formula = formulas, data.table::setDF(data.table::rbindlist(rows, fill = TRUE)))
-  print_table(table, "LRRC15 in breast fibroblasts, by distance to the tumor", digits = 2)
+  print_table(table, "LRRC15 in breast fibroblasts, by distance to a tumor or myoepithelial cell", digits = 2)
 }
 
 run_jobs(list(
