@@ -1,14 +1,14 @@
 #' Plot overlap ratios
 #'
 #' Draws each gene's mean in a cell type against its mean in that type's neighbors of other types. Above the dashed
-#' line, much of what the type seems to express may have leaked in, and the gene is filtered out. A mean of zero is
-#' drawn on the edge.
+#' line, much of what the type seems to express may have leaked in, and the paper's filter leaves the gene out. A mean
+#' of zero is drawn on the edge. [spatial_de()] applies that filter only if asked; see [plot_leakage()] for its default.
 #'
 #' @param x A result of [spatial_de()], or a table from [overlap_ratio_metric()].
 #' @param cell_types The types to show. The default is all that were tested, or all in the table.
-#' @param max_overlap_ratio Where to draw the line. The default is that of the fit, or 1.
-#' @param labels How many of the genes that are brightest in the neighbors to name in each panel, among those that are
-#'   filtered out; or the genes to name.
+#' @param max_overlap_ratio Where to draw the line. The default is that of the fit if it has one, or 1.
+#' @param labels How many of the genes that are brightest in the neighbors to name in each panel, among those
+#'   above the line; or the genes to name.
 #' @return A ggplot.
 #' @family plots
 #' @examples
@@ -21,7 +21,10 @@
 plot_overlap <- function(x, cell_types = NULL, max_overlap_ratio = NULL, labels = 3) {
   call <- rlang::current_env()
   table <- if (is.data.frame(x)) metric_overlaps(as.data.frame(x), call) else fitted_overlaps(x, cell_types, call)
-  limit <- max_overlap_ratio %||% (if (is.data.frame(x)) 1 else x$settings$max_overlap_ratio)
+  of_fit <- if (!is.data.frame(x)) x$settings$max_overlap_ratio
+  is_unused <- is.null(max_overlap_ratio) && identical(of_fit, Inf)
+  limit <- if (is_unused) 1 else max_overlap_ratio %||% of_fit %||% 1
+  classes <- if (is_unused) c("Higher in the type", "Higher in its neighbors") else c("Kept", "Filtered out")
   check_number(limit, "max_overlap_ratio", min = 0, finite = FALSE)
   table <- rows_of_types(table, cell_types, call)
   table <- table[which(table$own > 0 | table$neighbor > 0), , drop = FALSE]
@@ -31,16 +34,18 @@ plot_overlap <- function(x, cell_types = NULL, max_overlap_ratio = NULL, labels 
   titles <- panel_titles(table, c("cell_type", "group"))
   table$panel <- titles$panel
   is_filtered <- table$neighbor / table$own > limit
-  table$class <- factor(is_filtered, c(FALSE, TRUE), c("Kept", "Filtered out"))
+  table$class <- factor(is_filtered, c(FALSE, TRUE), classes)
   means <- c(table$own, table$neighbor)
   range <- range(means[means > 0]) * c(0.5, 2)
   table[c("own", "neighbor")] <- lapply(table[c("own", "neighbor")], pmax, range[1])
   is_named <- is_labeled(table, labels, is_filtered, table$own - table$neighbor, call)
 
+  caption <- paste("Filtered out: overlap ratio above", limit)
+  if (is_unused) caption <- "The fit did not filter by this ratio"
   number <- function(breaks) sprintf("%g", breaks)
   ggplot2::ggplot(table, ggplot2::aes(.data$own, .data$neighbor)) +
     classed_points(
-      c(Kept = smide_colors[["blue"]], `Filtered out` = smide_colors[["orange"]]), nrow(table) / nlevels(table$panel)
+      stats::setNames(smide_colors[c("blue", "orange")], classes), nrow(table) / nlevels(table$panel)
     ) +
     (if (is.finite(log(limit))) ggplot2::geom_abline(intercept = log10(limit), linetype = "dashed", color = "grey25")) +
     gene_labels(table[is_named, , drop = FALSE]) +
@@ -50,7 +55,7 @@ plot_overlap <- function(x, cell_types = NULL, max_overlap_ratio = NULL, labels 
     (if (nlevels(table$panel) > 1) ggplot2::facet_wrap(~panel)) +
     ggplot2::labs(
       x = "Mean in the cell type", y = "Mean in its neighbors of other types", title = titles$shared,
-      caption = paste("Filtered out: overlap ratio above", limit)
+      caption = caption
     ) +
     theme_smide() +
     ggplot2::theme(legend.position = "bottom")

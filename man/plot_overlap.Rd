@@ -11,18 +11,18 @@ plot_overlap(x, cell_types = NULL, max_overlap_ratio = NULL, labels = 3)
 
 \item{cell_types}{The types to show. The default is all that were tested, or all in the table.}
 
-\item{max_overlap_ratio}{Where to draw the line. The default is that of the fit, or 1.}
+\item{max_overlap_ratio}{Where to draw the line. The default is that of the fit if it has one, or 1.}
 
-\item{labels}{How many of the genes that are brightest in the neighbors to name in each panel, among those that are
-filtered out; or the genes to name.}
+\item{labels}{How many of the genes that are brightest in the neighbors to name in each panel, among those
+above the line; or the genes to name.}
 }
 \value{
 A ggplot.
 }
 \description{
 Draws each gene's mean in a cell type against its mean in that type's neighbors of other types. Above the dashed
-line, much of what the type seems to express may have leaked in, and the gene is filtered out. A mean of zero is
-drawn on the edge.
+line, much of what the type seems to express may have leaked in, and the paper's filter leaves the gene out. A mean
+of zero is drawn on the edge. \code{\link[=spatial_de]{spatial_de()}} applies that filter only if asked; see \code{\link[=plot_leakage]{plot_leakage()}} for its default.
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 2000, n_genes = 60)

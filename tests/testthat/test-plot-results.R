@@ -96,6 +96,14 @@ test_that("overlap ratios are drawn from a fit or from the step-by-step table", 
   expect_renders(plot_overlap(fit, max_overlap_ratio = Inf))
 })
 
+test_that("a fit without the overlap filter is drawn against a ratio of 1, with no gene called filtered", {
+  fit$settings$max_overlap_ratio <- Inf
+  plot <- plot_overlap(fit)
+  expect_equal(plot$data$class == "Higher in its neighbors", table$overlap_ratio > 1)
+  expect_match(plot$labels$caption, "did not filter")
+  expect_renders(plot)
+})
+
 test_that("what cannot be drawn gets an error that says why", {
   expect_error(plot_volcano(fit, "tumour"), "Did you mean \"tumor\"", class = "smide_error_argument")
   expect_error(plot_volcano(table[1:3]), "log2_fold_change", class = "smide_error_column")
