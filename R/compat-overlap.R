@@ -4,7 +4,8 @@ max_overlap_rows <- 1e8
 #'
 #' Segmentation errors give a cell transcripts of its neighbors. For each gene and cell type, the overlap ratio
 #' divides the expression around the type's cells, in cells of other types, by the expression in its own. A gene with
-#' a ratio above 1 is brighter next door, and is best left out of that type's analysis.
+#' a ratio above 1 is brighter next door, and the paper leaves it out of that type's analysis. That also loses about
+#' half of the genes that all types express alike, so [spatial_de()] measures the leak itself; see [estimate_leakage()].
 #'
 #' @param assay_matrix Expression, genes by cells, used as given.
 #' @param metadata A data frame with a row per cell. Cells that are not in `assay_matrix` are left out.

@@ -16,13 +16,13 @@
 #' | `symbol` | The gene's symbol, if the object has symbols beside its row names |
 #' | `contrast`, `numerator`, `denominator` | What is compared |
 #' | `log2_fold_change`, `se`, `conf_low`, `conf_high` | The estimate, its error and 95% interval, on the log2 scale |
-#' | `df`, `p_value` | The test |
-#' | `p_adjusted` | Benjamini-Hochberg within a cell type (and sample, with `per_sample = TRUE`) |
+#' | `df`, `p_value` | The test's degrees of freedom and p-value |
+#' | `p_adjusted` | The false discovery rate (Benjamini-Hochberg) in a cell type (and sample, with `per_sample`) |
 #' | `overlap_ratio` | The gene's expression in neighbors of other types over that in the type |
 #' | `n_cells` | The number of cells fitted |
 #' | `status` | `"ok"`, or what happened instead |
 #' | `mean_count_numerator`, `mean_count_denominator` | The mean count on each side |
-#' | `field_sd` | The SD of the spatial field, on the scale of the linear predictor |
+#' | `field_sd` | The SD of the spatial field; for counts, on the natural-log scale |
 #' | `leak_share` | The share of its counts that clearly leaked in; or that on one side, if it left the gene out |
 #' | `leak_source` | The cell type that sent most |
 #'
@@ -30,11 +30,21 @@
 #' certain; rank and plot by it. If a field was fitted, `log2_fold_change_unadjusted` is the estimate without it.
 #'
 #' For spots, `gene_share` is the part of the gene's counts that the type makes, and the mean counts are those of a spot
-#' of this type alone. The status `"minor_source"` marks a gene of which it makes too little to be tested.
+#' of this type alone.
 #'
-#' `sample` and the further columns of [test_contrasts()] follow. The statuses `"leakage"` and `"overlap"` mark a gene
-#' that a filter left out, and `"no_counts"` one that the type does not express. `"separation"` means that one side has no counts:
-#' the estimate is then penalized, and the test is valid. [results()] lists the rest.
+#' `sample` and the further columns of [test_contrasts()] follow. The usual statuses are below; [results()] has more.
+#'
+#' | Status | Meaning |
+#' |---|---|
+#' | `"ok"` | The gene was tested |
+#' | `"separation"` | It was tested, but one side has no counts, so the estimate is held finite by a penalty |
+#' | `"leakage"` | More than `max_leak_share` of its counts in this type leaked in |
+#' | `"overlap"` | Its overlap ratio is above the `max_overlap_ratio` that you set |
+#' | `"minor_source"` | In spots, the type makes too little of it |
+#' | `"no_counts"` | The type does not express it |
+#' | `"not_measured"` | The samples that the comparison needs did not measure it |
+#' | `"outlier"` | A few cells with extreme counts would decide the result |
+#' | `"no_replicates"` | The comparison is between samples, and they are too few |
 #'
 #' `summary()` returns a list with the `settings` and a data frame `cell_types`. That has each type's `n_cells`, its
 #' `status` (`"tested"`, or why not), its numbers of genes that were `filtered`, `tested`, `significant` in any default
@@ -129,9 +139,11 @@ summary.smide_spatial_de <- function(object, alpha = 0.05, ...) {
       settings = settings, cell_types = groups, study = study_table(tissue), notes = as.character(tissue[["notes"]]),
       replicates = replicate_table(object), scope = scope_notes(object),
       cautions = c(
-        model_caveats(settings$family, if (!replicated) settings$spatial), unmeasured_leaks(object$learned$origins, types)
+        model_caveats(settings$family, if (!replicated) settings$spatial),
+        unmeasured_leaks(object$learned$origins, types)
       ),
-      leakage = if (has_leakage(object)) type_leaks(object$learned$origins)[types, , drop = FALSE], detectable = detectable,
+      leakage = if (has_leakage(object)) type_leaks(object$learned$origins)[types, , drop = FALSE],
+      detectable = detectable,
       findings = findings
     ),
     class = "smide_spatial_de_summary"
@@ -145,7 +157,8 @@ replicate_table <- function(fit) {
   if (any(known)) stack_models(fit$models[known], rows[known])
 }
 
-# Sentences on what limits the results for `term`, to be shown beside them. They name the types unless they hold for all.
+# Sentences on what limits the results for `term`, to be shown beside them. They name the types unless they hold
+# for all.
 scope_notes <- function(fit, term = fit$settings$term) {
   groups <- fit$groups[fit$groups$status == "tested", ]
   notes <- vapply(fit$models, function(one) replicate_note(one$fit$model, term) %||% "", "")

@@ -3,6 +3,7 @@
 #' Finds the genes that each cell type changes with a predictor such as its niche. For each type it measures the
 #' transcripts that leaked in from other types, takes them out of the comparison, allows for spatial
 #' correlation and for differences between samples, and tests the first term of `formula`.
+#' `vignette("smiDE")` walks through an analysis, and explains niches, leakage, fields and replicates.
 #'
 #' @section What is added to the formula:
 #' * Each cell's own size as an offset: its transcripts without those that leaked in, from the genes that keep their
@@ -16,8 +17,9 @@
 #'   without enough samples, separate pieces of tissue in which the term is constant. A term that varies within the
 #'   units needs three of them. With fewer, the result holds for these samples only. Random terms that you write are
 #'   added to these.
-#' * The spatial field, which never spans two samples. Where samples replicate every term it is left out, unless you
-#'   name `spatial`: their differences include it, and it would take up the effects of large regions.
+#' * The spatial field: the gene's smooth rise and fall across a sample that no predictor explains. Where samples
+#'   replicate every term it is left out, unless you name `spatial`: their differences include it, and it would take up
+#'   the effects of large regions.
 #'
 #' @section What is learned from all genes:
 #' These come from a fixed set of the genes of `x`, whatever the `targets`, so pass the whole panel.
@@ -26,6 +28,7 @@
 #' * The shape of each sample's field, which can be long and thin, and follow straight or curved layers.
 #' * A prior for the effects, which gives `log2_fold_change_shrunk`.
 #'
+#' @section Predictors:
 #' A column of cluster numbers is taken as a factor. Where whole numbers could be labels or amounts, the call stops and
 #' asks for `factor()` or `as.numeric()`.
 #'
@@ -76,6 +79,7 @@
 #' numerics are kept too, and all genes are fitted again.
 #'
 #' @param x A Seurat, SpatialExperiment or SingleCellExperiment object, or a matrix of raw counts, genes by cells.
+#'   Pass all cells and genes, and choose with `cell_types` and `targets`.
 #' @param formula A one-sided formula such as `~ niche + age`, as for [smi_de()]. Its first term is the one that
 #'   is reported by default.
 #' @param metadata A data frame with a row per cell, matched by a `cell_ID` column or else by row names. A matrix needs
@@ -90,7 +94,8 @@
 #' @param family `"nbinom2"` (negative binomial), `"poisson"` or `"gaussian"`. Poisson p-values are too small for
 #'   most genes.
 #' @param spatial The spatial field: `"gp"` (a Gaussian process), `"spde"` (its Bayesian form), `"bym2"`, `"clusters"`
-#'   or `"none"`, or a [spatial_model] list. `"bym2"` and `"clusters"` suit ranking genes better than testing them.
+#'   or `"none"`, or a [spatial_model] list. `"bym2"` and `"clusters"` suit ranking genes better than testing them. The
+#'   default is `"gp"`, or none where samples replicate every term.
 #' @param adjust_neighbors Whether to allow for transcripts that leak in from other cell types.
 #' @param max_overlap_ratio The paper's filter, which is off by default: a gene is not tested in a type if its overlap
 #'   ratio (see [overlap_ratio_metric()]) is above this.
@@ -118,7 +123,8 @@
 #' @references Vasconcelos, McGuire, Simon, Danaher, Shojaie (2026). Differential expression analysis for spatially
 #'   correlated data using smiDE. *Genome Biology* 27:21. \doi{10.1186/s13059-025-03867-1}
 #' @seealso [count_neighbors()], [distance_to()] and [find_niches()] make predictors, and [neighbor_de()] needs none;
-#'   [check_calibration()] measures the false-positive rate on your own cells.
+#'   [check_calibration()] measures the false-positive rate on your own cells; [test_gene_sets()] tests pathways; and
+#'   [report()] writes one page with the results.
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 2000, n_genes = 30)
 #' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, threads = 1)

@@ -27,7 +27,7 @@
 #' @return A data frame with a row per gene and contrast (and `cell_type`): the pooled `log2_fold_change`,
 #'   its `se`, `conf_low` and `conf_high`, `df`, `p_value`, `p_adjusted` (Benjamini-Hochberg within a cell
 #'   type), `n_samples` and `status`. That is `"ok"`, `"one_sample"` (an estimate, but no random-effects
-#'   test), the reason that all samples give for having no estimate, such as `"overlap"`, or else `"no_samples"`.
+#'   test), the reason that all samples give for having no estimate, such as `"leakage"`, or else `"no_samples"`.
 #'
 #'   Heterogeneity follows: `tau` is the SD of the true effect between samples, `i_squared` the share of
 #'   the estimates' variance that is due to it, `q_statistic` Cochran's Q and `p_heterogeneity` its p-value.

@@ -30,13 +30,13 @@ second over the first, a larger one gives each level against the rest, and a num
    \code{symbol} \tab The gene's symbol, if the object has symbols beside its row names \cr
    \code{contrast}, \code{numerator}, \code{denominator} \tab What is compared \cr
    \code{log2_fold_change}, \code{se}, \code{conf_low}, \code{conf_high} \tab The estimate, its error and 95\% interval, on the log2 scale \cr
-   \code{df}, \code{p_value} \tab The test \cr
-   \code{p_adjusted} \tab Benjamini-Hochberg within a cell type (and sample, with \code{per_sample = TRUE}) \cr
+   \code{df}, \code{p_value} \tab The test's degrees of freedom and p-value \cr
+   \code{p_adjusted} \tab The false discovery rate (Benjamini-Hochberg) in a cell type (and sample, with \code{per_sample}) \cr
    \code{overlap_ratio} \tab The gene's expression in neighbors of other types over that in the type \cr
    \code{n_cells} \tab The number of cells fitted \cr
    \code{status} \tab \code{"ok"}, or what happened instead \cr
    \code{mean_count_numerator}, \code{mean_count_denominator} \tab The mean count on each side \cr
-   \code{field_sd} \tab The SD of the spatial field, on the scale of the linear predictor \cr
+   \code{field_sd} \tab The SD of the spatial field; for counts, on the natural-log scale \cr
    \code{leak_share} \tab The share of its counts that clearly leaked in; or that on one side, if it left the gene out \cr
    \code{leak_source} \tab The cell type that sent most \cr
 }
@@ -46,11 +46,21 @@ second over the first, a larger one gives each level against the rest, and a num
 certain; rank and plot by it. If a field was fitted, \code{log2_fold_change_unadjusted} is the estimate without it.
 
 For spots, \code{gene_share} is the part of the gene's counts that the type makes, and the mean counts are those of a spot
-of this type alone. The status \code{"minor_source"} marks a gene of which it makes too little to be tested.
+of this type alone.
 
-\code{sample} and the further columns of \code{\link[=test_contrasts]{test_contrasts()}} follow. The statuses \code{"leakage"} and \code{"overlap"} mark a gene
-that a filter left out, and \code{"no_counts"} one that the type does not express. \code{"separation"} means that one side has no counts:
-the estimate is then penalized, and the test is valid. \code{\link[=results]{results()}} lists the rest.
+\code{sample} and the further columns of \code{\link[=test_contrasts]{test_contrasts()}} follow. The usual statuses are below; \code{\link[=results]{results()}} has more.\tabular{ll}{
+   Status \tab Meaning \cr
+   \code{"ok"} \tab The gene was tested \cr
+   \code{"separation"} \tab It was tested, but one side has no counts, so the estimate is held finite by a penalty \cr
+   \code{"leakage"} \tab More than \code{max_leak_share} of its counts in this type leaked in \cr
+   \code{"overlap"} \tab Its overlap ratio is above the \code{max_overlap_ratio} that you set \cr
+   \code{"minor_source"} \tab In spots, the type makes too little of it \cr
+   \code{"no_counts"} \tab The type does not express it \cr
+   \code{"not_measured"} \tab The samples that the comparison needs did not measure it \cr
+   \code{"outlier"} \tab A few cells with extreme counts would decide the result \cr
+   \code{"no_replicates"} \tab The comparison is between samples, and they are too few \cr
+}
+
 
 \code{summary()} returns a list with the \code{settings} and a data frame \code{cell_types}. That has each type's \code{n_cells}, its
 \code{status} (\code{"tested"}, or why not), its numbers of genes that were \code{filtered}, \code{tested}, \code{significant} in any default

@@ -40,7 +40,7 @@ a row per contrast.}
 A data frame with a row per gene and contrast (and \code{cell_type}): the pooled \code{log2_fold_change},
 its \code{se}, \code{conf_low} and \code{conf_high}, \code{df}, \code{p_value}, \code{p_adjusted} (Benjamini-Hochberg within a cell
 type), \code{n_samples} and \code{status}. That is \code{"ok"}, \code{"one_sample"} (an estimate, but no random-effects
-test), the reason that all samples give for having no estimate, such as \code{"overlap"}, or else \code{"no_samples"}.
+test), the reason that all samples give for having no estimate, such as \code{"leakage"}, or else \code{"no_samples"}.
 
 Heterogeneity follows: \code{tau} is the SD of the true effect between samples, \code{i_squared} the share of
 the estimates' variance that is due to it, \code{q_statistic} Cochran's Q and \code{p_heterogeneity} its p-value.

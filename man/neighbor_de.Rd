@@ -24,7 +24,8 @@ neighbor_de(
 )
 }
 \arguments{
-\item{x}{A Seurat, SpatialExperiment or SingleCellExperiment object, or a matrix of raw counts, genes by cells.}
+\item{x}{A Seurat, SpatialExperiment or SingleCellExperiment object, or a matrix of raw counts, genes by cells.
+Pass all cells and genes, and choose with \code{cell_types} and \code{targets}.}
 
 \item{metadata}{A data frame with a row per cell, matched by a \code{cell_ID} column or else by row names. A matrix needs
 it; for an object it adds columns.}

@@ -57,7 +57,8 @@ over the cells of the type.
 \description{
 Segmentation errors give a cell transcripts of its neighbors. For each gene and cell type, the overlap ratio
 divides the expression around the type's cells, in cells of other types, by the expression in its own. A gene with
-a ratio above 1 is brighter next door, and is best left out of that type's analysis.
+a ratio above 1 is brighter next door, and the paper leaves it out of that type's analysis. That also loses about
+half of the genes that all types express alike, so \code{\link[=spatial_de]{spatial_de()}} measures the leak itself; see \code{\link[=estimate_leakage]{estimate_leakage()}}.
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 500, n_genes = 20)

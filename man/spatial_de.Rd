@@ -33,7 +33,8 @@ spatial_de(
 )
 }
 \arguments{
-\item{x}{A Seurat, SpatialExperiment or SingleCellExperiment object, or a matrix of raw counts, genes by cells.}
+\item{x}{A Seurat, SpatialExperiment or SingleCellExperiment object, or a matrix of raw counts, genes by cells.
+Pass all cells and genes, and choose with \code{cell_types} and \code{targets}.}
 
 \item{formula}{A one-sided formula such as \code{~ niche + age}, as for \code{\link[=smi_de]{smi_de()}}. Its first term is the one that
 is reported by default.}
@@ -57,7 +58,8 @@ median distance to the nearest cell.}
 most genes.}
 
 \item{spatial}{The spatial field: \code{"gp"} (a Gaussian process), \code{"spde"} (its Bayesian form), \code{"bym2"}, \code{"clusters"}
-or \code{"none"}, or a \link{spatial_model} list. \code{"bym2"} and \code{"clusters"} suit ranking genes better than testing them.}
+or \code{"none"}, or a \link{spatial_model} list. \code{"bym2"} and \code{"clusters"} suit ranking genes better than testing them. The
+default is \code{"gp"}, or none where samples replicate every term.}
 
 \item{adjust_neighbors}{Whether to allow for transcripts that leak in from other cell types.}
 
@@ -104,6 +106,7 @@ that plots need nothing else; this takes no memory, but a saved fit includes the
 Finds the genes that each cell type changes with a predictor such as its niche. For each type it measures the
 transcripts that leaked in from other types, takes them out of the comparison, allows for spatial
 correlation and for differences between samples, and tests the first term of \code{formula}.
+\code{vignette("smiDE")} walks through an analysis, and explains niches, leakage, fields and replicates.
 }
 \section{What is added to the formula}{
 
@@ -119,8 +122,9 @@ that of the cells' own expression. For the paper's method, write \code{RankNorm(
 without enough samples, separate pieces of tissue in which the term is constant. A term that varies within the
 units needs three of them. With fewer, the result holds for these samples only. Random terms that you write are
 added to these.
-\item The spatial field, which never spans two samples. Where samples replicate every term it is left out, unless you
-name \code{spatial}: their differences include it, and it would take up the effects of large regions.
+\item The spatial field: the gene's smooth rise and fall across a sample that no predictor explains. Where samples
+replicate every term it is left out, unless you name \code{spatial}: their differences include it, and it would take up
+the effects of large regions.
 }
 }
 
@@ -133,6 +137,9 @@ than 10 genes, or \code{replicates = FALSE}, each gene is tested on its own.
 \item The shape of each sample's field, which can be long and thin, and follow straight or curved layers.
 \item A prior for the effects, which gives \code{log2_fold_change_shrunk}.
 }
+}
+
+\section{Predictors}{
 
 A column of cluster numbers is taken as a factor. Where whole numbers could be labels or amounts, the call stops and
 asks for \code{factor()} or \code{as.numeric()}.
@@ -206,5 +213,6 @@ correlated data using smiDE. \emph{Genome Biology} 27:21. \doi{10.1186/s13059-02
 }
 \seealso{
 \code{\link[=count_neighbors]{count_neighbors()}}, \code{\link[=distance_to]{distance_to()}} and \code{\link[=find_niches]{find_niches()}} make predictors, and \code{\link[=neighbor_de]{neighbor_de()}} needs none;
-\code{\link[=check_calibration]{check_calibration()}} measures the false-positive rate on your own cells.
+\code{\link[=check_calibration]{check_calibration()}} measures the false-positive rate on your own cells; \code{\link[=test_gene_sets]{test_gene_sets()}} tests pathways; and
+\code{\link[=report]{report()}} writes one page with the results.
 }
