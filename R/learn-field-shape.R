@@ -17,7 +17,7 @@ learn_field_shapes <- function(tissue, models, plan, threads) {
   })
   shapes <- lapply(members, function(cells) {
     counts <- read_genes(tissue$counts[, cells, drop = FALSE], learning_genes(tissue, Inf))
-    by_detection <- order(-Matrix::rowSums(counts != 0), rownames(counts), method = "radix")
+    by_detection <- order(-Matrix::rowSums(counts != 0), as_utf8(rownames(counts)), method = "radix")
     counts <- counts[utils::head(by_detection, 300), , drop = FALSE]
     coords <- tissue$coords[cells, , drop = FALSE]
     level <- reported_levels(plan, cells)

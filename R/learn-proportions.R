@@ -18,7 +18,7 @@ min_size_gain <- c(share = 0.05, per_type = 5)
 # transcripts already, as far as the counts can tell.
 learn_type_sizes <- function(proportions, study) {
   usable <- which(!is.na(proportions[, 1]) & study$library_size > 0)
-  usable <- usable[order(study$ids[usable], method = "radix")]
+  usable <- usable[order_labels(study$ids[usable])]
   spots <- usable[unique(round(seq(1, length(usable), length.out = min(length(usable), max_size_spots))))]
   present <- colSums(proportions[spots, , drop = FALSE] >= min_presence) > 1
   shares <- proportions[spots, present, drop = FALSE]
@@ -50,7 +50,7 @@ weigh_types <- function(proportions, sizes) {
 # Spots x genes: each gene's share of the spot.
 brightest_genes <- function(study, spots) {
   brightest <- function(counts) {
-    ranked <- order(-Matrix::rowSums(counts), rownames(counts), method = "radix")
+    ranked <- order(-Matrix::rowSums(counts), as_utf8(rownames(counts)), method = "radix")
     counts[utils::head(ranked, max_size_genes), , drop = FALSE]
   }
   genes <- which(study$is_gene)

@@ -9,14 +9,14 @@ evenly_spaced <- function(values, n) {
 # Rows of the counts.
 learning_genes <- function(tissue, n) {
   genes <- which(tissue$is_gene & !is_partly_measured(tissue))
-  sort(evenly_spaced(genes[order(rownames(tissue$counts)[genes], method = "radix")], n))
+  sort(evenly_spaced(genes[order_labels(rownames(tissue$counts)[genes])], n))
 }
 
 # The positions of about `n` of the `ids`. Each `group` keeps its cells up to the same number.
 thin_cells <- function(ids, group, n) {
   sizes <- sort(tabulate(group))
   cap <- max(ceiling((n - cumsum(c(0, sizes[-length(sizes)]))) / rev(seq_along(sizes))), 1)
-  by_id <- order(ids, method = "radix")
+  by_id <- order_labels(ids)
   sort(unlist(lapply(split(by_id, group[by_id]), evenly_spaced, cap), use.names = FALSE))
 }
 

@@ -149,7 +149,7 @@ cell_tree <- function(tissue, cells) {
   # Whole numbers make the tree the same in any unit.
   coords <- sweep(coords, 2, apply(coords, 2, min))
   coords <- round(coords * (2^20 + 0.37) / max(coords, .Machine$double.xmin))
-  rank <- order(order(tissue$ids[cells], method = "radix"))
+  rank <- order(order_labels(tissue$ids[cells]))
   node <- as.integer(droplevels(tissue$sample[cells]))
   levels <- list()
   while (max(node) < length(node)) {

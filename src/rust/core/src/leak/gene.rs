@@ -20,6 +20,8 @@ const LEVEL_PRIOR_COUNTS: f64 = 4.0;
 const LARGEST_ECHO: f64 = 0.3;
 /// The share by which a leak may be off per SD of a predictor, however many cells there are.
 const TILT_ERROR: f64 = 0.05;
+/// Where the senders change between the sides, the leak may follow them by this share more or less.
+const CHANGE_ERROR: f64 = 0.4;
 /// What a type seems to express of its main source's marker may be a leak that the model misses. Up
 /// to this error is then added; half of it where the gene has this share of its level in the source.
 const MARKER_ERROR: f64 = 0.4;
@@ -173,7 +175,7 @@ impl BackgroundWorkspace for Workspace<'_> {
             out.summary = vec![0.0, f64::NAN];
             return Ok(());
         }
-        let n_sender_counts = self.follow_levels(gene, counts, senders, near, &mut out.leak);
+        let sender_variance = self.follow_levels(gene, counts, senders, near, &mut out.leak);
         let columns =
             Columns { counts, sizes: &self.sizes, leak: &out.leak, patches: &senders.patches };
         let (k, error) = readiness(&columns, senders.readiness_sd, &mut self.patch_sums);
@@ -194,9 +196,8 @@ impl BackgroundWorkspace for Workspace<'_> {
         let room = (0.95 * total / vectorized!(sum(&out.leak))).min(1.0);
         out.leak.iter_mut().for_each(|leak| *leak *= room);
         out.level_sd = error;
-        let of_marker = MARKER_ERROR * like_marker(MARKER_LEVEL, 2);
-        let of_counts = 1.0 / (LEVEL_PRIOR_COUNTS + n_sender_counts);
-        out.tilt_sd = (TILT_ERROR.powi(2) + of_marker.powi(2) + of_counts).sqrt();
+        let of_marker = MARKER_ERROR * like_marker(MARKER_LEVEL, 4);
+        out.tilt_sd = (TILT_ERROR.powi(2) + of_marker.powi(2) + sender_variance).sqrt();
         Ok(())
     }
 }
@@ -233,7 +234,7 @@ impl Workspace<'_> {
     }
 
     /// Scales `leak` by how the senders differ between the levels of each variable. Leaves their
-    /// observed and their expected counts in `scratch`, and returns about how many there are.
+    /// observed and their expected counts in `scratch`, and returns the variance of the scaling's error.
     fn follow_levels(
         &mut self,
         gene: usize,
@@ -285,7 +286,8 @@ impl Workspace<'_> {
             }
         }
         vectorized!(update(leak, [ratios], |leak, [ratio]| leak * ratio));
-        all_seen * near.mean_support / 2.0
+        let of_counts = 1.0 / (LEVEL_PRIOR_COUNTS + all_seen * near.mean_support / 2.0);
+        of_counts + CHANGE_ERROR.powi(2) * variance_between(ratios, &senders.sides)
     }
 
     /// Scales `leak` by `k`, and by the posterior mean of the level in each cell's own senders.
@@ -331,6 +333,20 @@ fn foreign_share(
     let (overall, worst) = (leak / count, sides.iter().map(of_side).fold(0.0, f64::max));
     let is_one_sided = overall <= senders.max_share && worst > senders.max_share;
     if is_one_sided { worst.min(1.0) } else { overall.min(1.0) }
+}
+
+/// The variance over cells of the log of their group's mean.
+fn variance_between(values: &[f64], groups: &[usize]) -> f64 {
+    let mut sums = vec![[0.0; 2]; n_codes(groups)];
+    values
+        .iter()
+        .zip(groups)
+        .for_each(|(value, &group)| add_scaled(&mut sums[group], 1.0, &[*value, 1.0]));
+    let moment = |power| {
+        let terms = sums.iter().map(|[sum, n]| n * (sum / n).ln().powi(power));
+        terms.sum::<f64>() / values.len() as f64
+    };
+    (moment(2) - moment(1).powi(2)).max(0.0)
 }
 
 fn n_codes(codes: &[usize]) -> usize {

@@ -18,6 +18,9 @@ const FIRST_SHARES: [f64; 2] = [0.15, 0.05];
 const PULL: [f64; 2] = [0.02, 5.0];
 /// A cell counts with at most this multiple of its mean, and so many transcripts more.
 const CAP: [f64; 2] = [8.0, 5.0];
+/// A cell's prior means are these shares of the fitted ones, near and far. A low level of another type's
+/// markers may be the type's own, and without a discount nothing would undo a leak that explains it too.
+const DISCOUNT: [f64; 2] = [0.9, 0.5];
 const N_TERMS: usize = 2 * N_SCALES + 2;
 
 /// Multipliers have an element for each source within each type.
@@ -82,7 +85,11 @@ impl Rates {
         for (source, (mean, contact)) in out.iter_mut().zip(contacts).enumerate() {
             let terms =
                 self.terms(cells, cell, cells.types[cell] * contacts.len() + source, contact);
-            *mean = [0, 1].map(|first| terms[first..].iter().step_by(2).sum());
+            let (near, far) = terms.split_at(2 * N_SCALES);
+            *mean = [0, 1].map(|first| {
+                DISCOUNT[0] * near[first..].iter().step_by(2).sum::<f64>()
+                    + DISCOUNT[1] * far[first]
+            });
         }
     }
 
