@@ -14,10 +14,11 @@ if (Sys.getenv("SMIDE_PROPERTY_TORTURE") == "true") {
   suppressMessages(trace("call_engine", tortured, print = FALSE, where = asNamespace("smiDE")))
 }
 
-# A tissue whose `columns` and `genes` say what each part is called now, so that they can be renamed.
+# A tissue whose `columns` and `genes` say what each part is called now, so that they can be renamed. Without markers
+# a shared field passes for a leak, and leaves some genes a likelihood too flat to compare fits.
 property_tissue <- function(seed = 1, n_cells = 600) {
   tissue <- simulate_tissue(n_cells, 6, c("tumor", "T_cell"), c("core", "edge", "stroma"),
-    n_samples = 3, marker_fraction = 0, seed = seed
+    n_samples = 3, marker_fraction = 1 / 3, seed = seed
   )
   tissue$cells$niche <- as.character(tissue$cells$niche)
   tissue$cells$depth <- withr::with_seed(seed + 1000, stats::rgamma(n_cells, 4))

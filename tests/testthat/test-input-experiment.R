@@ -39,8 +39,8 @@ test_that("a SingleCellExperiment takes coordinates from its columns, and more c
   colnames(object) <- tissue$cells$cell_ID
   extra <- data.frame(`my niche` = 60:1, row.names = rev(colnames(object)), check.names = FALSE)
   read <- resolve_study(object, extra)
-  expect_s4_class(read$counts, "DelayedMatrix")
-  read$counts <- methods::as(read$counts, "dgCMatrix")
+  expect_true(is_on_disk(read$counts))
+  read$counts <- `dimnames<-`(read_columns(read$counts, 1:60), dimnames(read$counts))
   expect_same_tissue(read, tissue)
   expect_identical(read$table[["my niche"]], 1:60)
 })

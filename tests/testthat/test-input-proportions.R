@@ -1,4 +1,4 @@
-spots <- simulate_spots(6, n_spots = 120, n_types = 3)
+spots <- simulate_spots(10, n_spots = 120, n_types = 3)
 shares <- spots$proportions
 expected <- ctsv_of(spots)
 

@@ -27,7 +27,8 @@ test_that("every term gets its replicates, whatever the order of the terms", {
 
 test_that("the added terms give the fit of lmer()", {
   skip_if_not_installed("lme4")
-  found <- as.data.frame(quick(six, ~ treated + niche, family = "gaussian", max_overlap_ratio = Inf), term = "niche")
+  fit <- quick(six, ~ treated + niche, family = "gaussian", library_size = "total_counts")
+  found <- as.data.frame(fit, term = "niche")
   cells <- transform(six$cells, scaled = six$counts[1, ] * mean(total_counts) / total_counts)
   cells <- cells[cells$cell_type == "tumor" & cells$total_counts > 0, ]
   oracle <- suppressMessages(lme4::lmer(scaled ~ treated + niche + (1 | sample) + (1 | sample:niche), cells))

@@ -9,7 +9,8 @@ analyze <- function(counts, cells, formula = ~niche, ...) {
 test_that("a gene is fitted in the samples that measured it, and adjusted with all the others", {
   fit <- analyze(merged$counts, merged$cells)
   table <- as.data.frame(fit)
-  cells <- transform(merged$cells, shared = Matrix::colSums(merged$counts[-(1:4), ]))[!lacks, ]
+  shared_genes <- analyze(merged$counts[-(1:4), ], transform(merged$cells, total_counts = NULL), targets = genes[5])
+  cells <- transform(merged$cells, shared = shared_genes$learned$origins$sizes)[!lacks, ]
   alone <- as.data.frame(analyze(merged$counts[, !lacks], cells, targets = genes[1:4], library_size = "shared"))
   columns <- c("cell_type", "target", "log2_fold_change", "se", "p_value", "n_cells", "status")
   expect_equal(table[table$target %in% genes[1:4], columns], alone[columns], ignore_attr = TRUE)
