@@ -72,7 +72,7 @@ impl Moderation {
     }
 }
 
-/// The effects' block of `H^-1` is their covariance with all else integrated out.
+/// The block of `H^-1` for the effects and coefficients is their covariance with all else integrated out.
 fn unit_likelihood(
     laplace: &mut Laplace,
     terms: &[&Term],
@@ -81,11 +81,12 @@ fn unit_likelihood(
 ) -> Result<UnitLikelihood, Failure> {
     let size = laplace.system.size();
     let effects: Vec<usize> = terms.iter().flat_map(|term| term.latent.clone()).collect();
-    let mut columns = vec![0.0; size * effects.len()];
-    effects.iter().enumerate().for_each(|(k, effect)| columns[k * size + effect] = 1.0);
+    let kept: Vec<usize> = effects.iter().copied().chain(0..laplace.system.n_fixed).collect();
+    let mut columns = vec![0.0; size * kept.len()];
+    kept.iter().enumerate().for_each(|(k, at)| columns[k * size + at] = 1.0);
     laplace.cholesky.solve(&mut columns);
     let covariance =
-        Mat::from_fn(effects.len(), effects.len(), |i, j| columns[j * size + effects[i]] / unit);
+        Mat::from_fn(kept.len(), kept.len(), |i, j| columns[j * size + kept[i]] / unit);
     let mode: Vec<f64> = effects.iter().map(|&at| laplace.latent[at] / unit.sqrt()).collect();
     let sized: Vec<_> = terms.iter().map(|term| (term.latent.len(), variance(term))).collect();
     UnitLikelihood::from_posterior(&mode, covariance.as_ref(), &sized)

@@ -3,7 +3,7 @@
 //! With all else integrated out, the log-likelihood of the effects `u` is close to
 //! `score' u - u' information u / 2`. The restricted likelihood of any variance follows from that.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use faer::linalg::solvers::{DenseSolveCore, Solve};
 use faer::{Col, ColRef, Mat, MatRef, Side};
@@ -13,7 +13,14 @@ use crate::error::Failure;
 /// Effects with this variance are as good as fixed.
 const UNSHRUNK: f64 = 1e3;
 
+/// Given the units' effects, the coefficients follow them by `slopes` and have this `covariance`.
+pub(super) struct Coefficients {
+    pub slopes: Mat<f64>,
+    pub covariance: Mat<f64>,
+}
+
 pub struct UnitLikelihood {
+    coefficients: Coefficients,
     information: Mat<f64>,
     score: Col<f64>,
     /// The effects of each term.
@@ -22,13 +29,17 @@ pub struct UnitLikelihood {
 
 impl UnitLikelihood {
     /// Divides the prior out of the effects' posterior. `terms` has each one's number of effects,
-    /// and the variance under which `mode` and `covariance` were found.
+    /// and the variance under which `mode` and `covariance` were found. After the effects,
+    /// `covariance` has the coefficients.
     pub fn from_posterior(
         mode: &[f64],
         covariance: MatRef<f64>,
         terms: &[(usize, f64)],
     ) -> Result<Self, Failure> {
-        let mut information = covariance.llt(Side::Lower).map_err(|_| Failure::Singular)?.inverse();
+        let (of_effects, _, between, of_coefficients) = covariance.split_at(mode.len(), mode.len());
+        let mut information = of_effects.llt(Side::Lower).map_err(|_| Failure::Singular)?.inverse();
+        let slopes = between * &information;
+        let covariance = of_coefficients - &slopes * between.transpose();
         let score = &information * ColRef::from_slice(mode);
         let mut effects = 0..0;
         let mut place = |&(size, variance): &(usize, f64)| {
@@ -37,7 +48,7 @@ impl UnitLikelihood {
             effects.clone()
         };
         let terms = terms.iter().map(&mut place).collect();
-        Ok(Self { information, score, terms })
+        Ok(Self { coefficients: Coefficients { slopes, covariance }, information, score, terms })
     }
 
     /// The evidence on the variance of the term that follows those with the `earlier` variances.
@@ -56,12 +67,20 @@ impl UnitLikelihood {
         let coupling = Mat::from_fn(others.len(), own.len(), |i, j| {
             self.information[(others[i].0, own.start + j)]
         });
-        let absorbed = precision.llt(Side::Lower).map_err(|_| Failure::Singular)?.solve(&coupling);
+        let precision = precision.llt(Side::Lower).map_err(|_| Failure::Singular)?;
+        let absorbed = precision.solve(&coupling);
+        let Coefficients { slopes, covariance } = &self.coefficients;
+        let on_others = Mat::from_fn(slopes.nrows(), others.len(), |i, j| slopes[(i, others[j].0)]);
+        let coefficients = Coefficients {
+            slopes: slopes.subcols(own.start, own.len()) - &on_others * &absorbed,
+            covariance: covariance + &on_others * precision.solve(on_others.transpose()),
+        };
         let information = self.information.get(own.clone(), own.clone());
         let other_score = Col::from_fn(others.len(), |i| self.score[others[i].0]);
         Spectrum::new(
             &(information - coupling.transpose() * &absorbed),
             &(self.score.get(own) - absorbed.transpose() * other_score),
+            coefficients,
         )
     }
 }
@@ -70,17 +89,24 @@ impl UnitLikelihood {
 /// `score_j / information_j`, whose variance is the units' plus `1 / information_j`.
 pub struct Spectrum {
     /// The information and the score of each.
-    comparisons: Vec<(f64, f64)>,
+    pub(super) comparisons: Vec<(f64, f64)>,
+    /// With a slope on the effect behind each.
+    pub(super) coefficients: Coefficients,
 }
 
 impl Spectrum {
-    fn new(information: &Mat<f64>, score: &Col<f64>) -> Result<Self, Failure> {
+    fn new(
+        information: &Mat<f64>,
+        score: &Col<f64>,
+        mut coefficients: Coefficients,
+    ) -> Result<Self, Failure> {
         let eigen = information.self_adjoint_eigen(Side::Lower).map_err(|_| Failure::Singular)?;
         let scores = eigen.U().transpose() * score;
         let comparisons: Vec<_> =
             (0..scores.nrows()).map(|j| (eigen.S()[j].max(0.0), scores[j])).collect();
         let is_informative = comparisons.iter().any(|&(information, _)| information > 0.0);
-        if is_informative { Ok(Self { comparisons }) } else { Err(Failure::Singular) }
+        coefficients.slopes = &coefficients.slopes * eigen.U();
+        if is_informative { Ok(Self { comparisons, coefficients }) } else { Err(Failure::Singular) }
     }
 
     /// For independent estimates around a common mean, with known sampling variances.
@@ -94,6 +120,10 @@ impl Spectrum {
         Self::new(
             &information,
             &Col::from_fn(estimates.len(), |i| weights[i] * (estimates[i] - mean)),
+            Coefficients {
+                slopes: Mat::from_fn(1, weights.nrows(), |_, j| -weights[j] / total),
+                covariance: Mat::full(1, 1, total.recip()),
+            },
         )
     }
 
@@ -109,37 +139,6 @@ impl Spectrum {
         let logs: Vec<f64> = variances.iter().map(log_likelihood).collect();
         let highest = logs.iter().copied().fold(f64::MIN, f64::max);
         logs.iter().map(|log| (log - highest).exp()).collect()
-    }
-
-    fn weights(&self, variance: f64) -> impl Iterator<Item = f64> {
-        let weight =
-            move |&(information, _): &(f64, f64)| information / (1.0 + variance * information);
-        self.comparisons.iter().map(weight)
-    }
-
-    /// The variance of a weighted mean of the comparisons. It stands for any contrast between the
-    /// units, up to a factor.
-    pub(super) fn contrast_variance(&self, variance: f64) -> f64 {
-        self.weights(variance).sum::<f64>().recip()
-    }
-
-    /// The derivative of the log of [`Self::contrast_variance`].
-    pub(super) fn relative_slope(&self, variance: f64) -> f64 {
-        self.weights(variance).map(|weight| weight * weight).sum::<f64>()
-            * self.contrast_variance(variance)
-    }
-
-    /// Inverts [`Self::contrast_variance`]. That is concave, so Newton's steps rise to the root.
-    pub(super) fn variance_giving(&self, target: f64, bounds: RangeInclusive<f64>) -> f64 {
-        let mut variance = *bounds.start();
-        for _ in 0..50 {
-            let shortfall = target / self.contrast_variance(variance) - 1.0;
-            if shortfall < 1e-12 {
-                break;
-            }
-            variance += shortfall / self.relative_slope(variance);
-        }
-        variance.min(*bounds.end())
     }
 }
 

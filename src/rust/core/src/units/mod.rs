@@ -3,11 +3,13 @@
 //! With few units a gene says little about such a variance. Its test is therefore the normal test
 //! averaged over the variance's posterior, stated as the t test that has the same tails.
 
+mod contrast;
 mod likelihood;
 mod student;
 
 use serde::Deserialize;
 
+use contrast::Contrast;
 pub use likelihood::{Spectrum, UnitLikelihood};
 use student::Student;
 
@@ -55,15 +57,21 @@ pub fn moderate(
     let mut posterior = spectrum.likelihood(grid);
     posterior.iter_mut().zip(prior.at(expression)).for_each(|(value, prior)| *value *= prior);
     let total: f64 = posterior.iter().sum();
-    let mixture: Vec<(f64, f64)> = posterior
-        .iter()
-        .zip(grid)
-        .map(|(weight, &variance)| (weight / total, spectrum.contrast_variance(variance).sqrt()))
-        .collect();
-    let student = Student::matching(&mixture);
-    let variance = spectrum.variance_giving(student.scale.powi(2), grid[0]..=grid[grid.len() - 1]);
+    posterior.iter_mut().for_each(|weight| *weight /= total);
+    let mean_log: f64 = posterior.iter().zip(grid).map(|(weight, v)| weight * v.ln()).sum();
+    let contrast = Contrast::typical(spectrum, mean_log.exp());
+    let errors: Vec<f64> = grid.iter().map(|&variance| contrast.error(variance)).collect();
+    let matching = |shift: &dyn Fn(f64) -> f64| {
+        let component = |k: usize| (posterior[k], (errors[k] + shift(grid[k])).sqrt());
+        let mixture: Vec<_> = (0..grid.len()).map(component).collect();
+        let student = Student::matching(&mixture, errors[0].sqrt());
+        (contrast.variance_giving(student.scale.powi(2), grid[0]..=grid[grid.len() - 1]), student)
+    };
+    // The estimate is made at one variance, and is off by its distance from that at the true one.
+    let (first, _) = matching(&|_| 0.0);
+    let (variance, student) = matching(&|truth| contrast.squared_shift(first, truth));
     let relative_sd = (2.0 / student.df).sqrt();
-    Moderated { variance, sd: relative_sd / spectrum.relative_slope(variance), df: student.df }
+    Moderated { variance, sd: relative_sd / contrast.relative_slope(variance), df: student.df }
 }
 
 #[cfg(test)]

@@ -29,13 +29,12 @@ pub struct Student {
 }
 
 impl Student {
-    /// `mixture` holds each component's weight and SD, the smallest SD first. The scale is never
-    /// below that SD; where it would be, only the far tail is matched.
-    pub fn matching(mixture: &[(f64, f64)]) -> Self {
+    /// `mixture` holds each component's weight and SD. The scale is never below `lowest`; where it
+    /// would be, only the far tail is matched.
+    pub fn matching(mixture: &[(f64, f64)], lowest: f64) -> Self {
         let [near, far] = LEVELS.map(|level| quantile(mixture, level).ln());
-        let lowest = mixture[0].1.ln();
         let inverse_df =
-            invert(|[near, far]| far - near, far - near).min(invert(|q| q[1], far - lowest));
+            invert(|[near, far]| far - near, far - near).min(invert(|q| q[1], far - lowest.ln()));
         let position = inverse_df * N_STEPS as f64;
         let step = (position as usize).min(N_STEPS - 1);
         let [below, above] = [step, step + 1].map(|step| LOG_QUANTILES[step][1]);
@@ -55,7 +54,7 @@ fn invert(function: impl Fn([f64; 2]) -> f64, target: f64) -> f64 {
 /// the value, so Newton's steps rise to it from the narrowest component's.
 fn quantile(mixture: &[(f64, f64)], level: f64) -> f64 {
     let components = || mixture.iter().filter(|&&(weight, _)| weight > 1e-8 * level);
-    let narrowest = components().next().unwrap_or(&mixture[0]).1;
+    let narrowest = components().map(|&(_, sd)| sd).fold(f64::NAN, f64::min);
     let mut value = narrowest * Normal::standard().inverse_cdf(1.0 - level / 2.0);
     for _ in 0..200 {
         let (mut tail, mut density) = (0.0, 0.0);
@@ -79,13 +78,13 @@ mod tests {
 
     #[test]
     fn one_component_is_a_normal_distribution() {
-        let student = Student::matching(&[(0.0, 1.0), (1.0, 3.0)]);
+        let student = Student::matching(&[(0.0, 1.0), (1.0, 3.0)], 1.0);
         assert!((student.scale - 3.0).abs() < 1e-6 && student.df > 1e5);
     }
 
     #[test]
     fn rare_wide_components_keep_their_far_tail() {
-        let student = Student::matching(&[(0.95, 1.0), (0.05, 10.0)]);
+        let student = Student::matching(&[(0.95, 1.0), (0.05, 10.0)], 1.0);
         let far = 10.0 * Normal::standard().inverse_cdf(0.95);
         let tail = 2.0 * StudentsT::new(0.0, student.scale, student.df).unwrap().sf(far);
         assert!(student.scale >= 1.0 - 1e-9 && (tail / LEVELS[1] - 1.0).abs() < 0.01);
