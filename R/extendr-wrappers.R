@@ -32,6 +32,14 @@ rust_between_samples <- function(arguments) .Call(wrap__rust_between_samples, ar
 
 rust_pair_products <- function(arguments) .Call(wrap__rust_pair_products, arguments)
 
+rust_standard_residuals <- function(arguments) .Call(wrap__rust_standard_residuals, arguments)
+
+rust_gene_agreements <- function(arguments) .Call(wrap__rust_gene_agreements, arguments)
+
+rust_decay_agreement <- function(arguments) .Call(wrap__rust_decay_agreement, arguments)
+
+rust_step_layers <- function(arguments) .Call(wrap__rust_step_layers, arguments)
+
 rust_cluster_cells <- function(arguments) .Call(wrap__rust_cluster_cells, arguments)
 
 rust_mesh_cells <- function(arguments) .Call(wrap__rust_mesh_cells, arguments)

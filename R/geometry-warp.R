@@ -74,15 +74,15 @@ pair_distances <- function(places, pairs) sqrt(rowSums(pair_differences(places, 
 # A function that takes from values of pairs their mean over the pairs of the same first cell. The field's level
 # there raises all of those products alike, which is noise.
 cell_centering <- function(pairs) {
-  of_cell <- Matrix::sparseMatrix(pairs$first, seq_along(pairs$first), x = 1)
-  means <- of_cell / pmax(Matrix::rowSums(of_cell), 1)
-  function(values) values - drop(as.matrix(means %*% values)[pairs$first, ])
+  count <- tabulate(pairs$first)
+  row <- cumsum(count > 0)[pairs$first]
+  function(values) values - drop(unname(rowsum(values, pairs$first) / count[count > 0])[row, ])
 }
 
 # The multiple of the pairs' `distance` at which `exp(-distance)` follows their products best.
-best_decay <- function(distance, pairs, center) {
+best_decay <- function(distance, pairs) {
   distance <- distance / mean(distance)
-  agreement <- function(log_scale) stats::cor(center(exp(-exp(log_scale) * distance)), pairs$product)
+  agreement <- function(log_rate) decay_agreement(distance, exp(log_rate), pairs)
   exp(stats::optimize(agreement, c(-2.5, 1.5), maximum = TRUE, tol = 0.05)$maximum) * distance
 }
 
@@ -140,43 +140,15 @@ agreeing_signs <- function(agreement) {
   signs
 }
 
-# Damped Gauss-Newton steps of the penalized least-squares fit to `pairs`.
-refine_layers <- function(layers, frame, pairs, n_steps = 2) {
-  across <- pair_differences(frame$basis, pairs)
-  apart <- rowSums(across[, 1:2]^2)
-  own <- seq_along(layers$depth)
-  center <- cell_centering(pairs)
-  product <- center(pairs$product)
-  distance <- sqrt(drop(across %*% layers$depth)^2 + layers$along^2 * apart)
-  layers <- lapply(layers, `*`, mean(best_decay(distance, pairs, center)) / mean(distance))
+# The `layers` after a few steps of the penalized least-squares fit to `pairs`.
+refine_layers <- function(layers, frame, pairs) {
+  distance <- pair_distances(cbind(frame$basis %*% layers$depth, layers$along * frame$places), pairs)
+  layers <- lapply(layers, `*`, mean(best_decay(distance, pairs)) / mean(distance))
   steepness <- mean(rowSums(depth_slopes(frame, layers$depth)^2)) + layers$along^2
-  bending <- c(0, 0, rep(bending_weight * mean(product^2) / steepness, length(own) - 2), 0)
-  evaluate <- function(settings) {
-    rise <- drop(across %*% settings[own])
-    distance <- sqrt(rise^2 + settings[-own]^2 * apart) + 1e-12
-    shape <- center(exp(-distance))
-    height <- max(sum(shape * product) / max(sum(shape^2), 1e-300), 0)
-    residual <- product - height * shape
-    list(
-      settings = settings, rise = rise, slope = -height * exp(-distance) / distance, residual = residual,
-      loss = sum(residual^2) + sum(bending * settings^2)
-    )
-  }
-  now <- evaluate(c(layers$depth, layers$along))
-  for (step in seq_len(n_steps)) {
-    jacobian <- center(cbind(across * (now$rise * now$slope), now$settings[-own] * apart * now$slope))
-    curvature <- crossprod(jacobian) + diag(bending)
-    gradient <- crossprod(jacobian, now$residual) - bending * now$settings
-    # The two slopes of the linear part share their damping, so that turning the slide turns the step.
-    damping <- replace(diag(curvature), 1:2, mean(diag(curvature)[1:2])) + 1e-12
-    for (share in c(1e-4, 1e-2, 1)) {
-      trial <- evaluate(now$settings + drop(solve(curvature + diag(share * damping), gradient, tol = 0)))
-      if (trial$loss < now$loss) break
-    }
-    if (trial$loss >= now$loss) break
-    now <- trial
-  }
-  list(depth = now$settings[own], along = abs(now$settings[-own]))
+  own <- seq_along(layers$depth)
+  cost <- bending_weight * mean(cell_centering(pairs)(pairs$product)^2) / steepness
+  settings <- step_layers(c(layers$depth, layers$along), c(0, 0, rep(cost, length(own) - 2), 0), frame$basis, pairs)
+  list(depth = settings[own], along = abs(settings[-own]))
 }
 
 # The warp that makes the `layers` flat and the field round. Its first coordinate is the depth. Its second runs along

@@ -93,23 +93,14 @@ learn_field_shape <- function(counts, size, coords, type, level, threads = 1L) {
   }
 }
 
-# Pearson residuals from each stratum's rate, limited in size, with a mean square of 1 in each gene.
+# The residuals of the genes that are detected in enough cells, and that vary.
 shape_residuals <- function(counts, size, stratum) {
   counts <- as.matrix(counts[Matrix::rowSums(counts != 0) >= 20, , drop = FALSE])
-  stratum <- match(stratum, unique(stratum))
-  rates <- rowsum(t(counts), stratum) / drop(rowsum(size, stratum))
-  expected <- t(rates[stratum, , drop = FALSE] * size)
-  residuals <- (counts - expected) / sqrt(abs(expected) + expected^2 / 2 + 1e-12)
-  residuals <- pmin(residuals, 4 * sqrt(rowMeans(residuals^2)))
-  residuals <- residuals - rowMeans(residuals)
-  residuals <- residuals / sqrt(rowMeans(residuals^2))
-  residuals[is.finite(rowSums(residuals)), , drop = FALSE]
-}
-
-# For each gene, the sum over pairs of `weights` times the product of its residuals.
-gene_agreements <- function(residuals, pairs, weights) {
-  links <- Matrix::sparseMatrix(pairs$first, pairs$second, x = weights, dims = rep(ncol(residuals), 2))
-  rowSums(as.matrix(residuals %*% links) * residuals)
+  if (nrow(counts) == 0) {
+    return(counts)
+  }
+  residuals <- standard_residuals(counts, size, stratum)
+  residuals[is.finite(residuals[, 1]), , drop = FALSE]
 }
 
 # The simplest fit that no other beats on the `held` genes. It has no `warp` if the field is round. `pairs_in()` gives
@@ -128,11 +119,11 @@ choose_warp <- function(places, pairs_in, held) {
     return(best)
   }
   for (frame in list(depth_frame(places), depth_frame(places, knots))) {
-    trial <- fit_warp(frame, pairs_in, list(depth = first_depth(frame, around), along = 0.7))
+    trial <- fit_warp(frame, pairs_in, list(depth = first_depth(frame, around), along = 0.7), around = around)
     if (is.null(trial)) next
     pairs <- Map(c, trial$pairs, best$pairs)
     center <- cell_centering(pairs)
-    pattern <- function(coords) drop(scale(center(exp(-best_decay(pair_distances(coords, pairs), pairs, center)))))
+    pattern <- function(coords) drop(scale(center(exp(-best_decay(pair_distances(coords, pairs), pairs)))))
     if (is_gain(held, pairs, pattern(trial$coords) - pattern(best$coords))) best <- trial
   }
   best
@@ -146,8 +137,7 @@ is_gain <- function(held, pairs, pattern) {
 
 # Refines the `layers`. Returns them with their `warp`, its `coords` and the `pairs` that are near in those; NULL if
 # the field is about round. Those pairs join the fit, so that it reaches further as the field grows longer.
-fit_warp <- function(frame, pairs_in, layers, coords = NULL) {
-  around <- pairs_in(frame$places)
+fit_warp <- function(frame, pairs_in, layers, coords = NULL, around = pairs_in(frame$places)) {
   pairs <- if (!is.null(coords)) pairs_in(coords)
   for (turn in 1:3) {
     layers <- refine_layers(layers, frame, if (is.null(pairs)) around else Map(c, around, pairs))

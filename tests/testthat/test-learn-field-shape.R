@@ -53,6 +53,27 @@ test_that("turning, mirroring and rescaling the slide leave a warped field's res
   expect_equal(p_values(moved), p_values(curved_study), tolerance = 1e-4)
 })
 
+test_that("the steps of the layers end at the penalized least-squares fit", {
+  withr::local_seed(5)
+  places <- matrix(stats::runif(600, -1.7, 1.7), ncol = 2)
+  basis <- cbind(places, places[, 1]^2)
+  pairs <- pair_products(places, rep(1, 300), matrix(0, 1, 300), pair_ranks)
+  center <- function(values) values - stats::ave(values, pairs$first)
+  distance <- function(settings) pair_distances(cbind(basis %*% settings[1:3], settings[4] * places), pairs)
+  pairs$product <- exp(-distance(c(1, 3, 0.5, 0.6))) + stats::rnorm(2400, 0, 0.05)
+  bending <- c(0, 0, 0.3, 0)
+  loss <- function(settings) {
+    fit <- stats::lm.fit(cbind(center(exp(-distance(settings)))), center(pairs$product))
+    sum(fit$residuals^2) + sum(bending * settings^2)
+  }
+  settings <- c(0.5, 2, 0, 1)
+  best <- stats::nlminb(settings, loss)$par
+  expected <- stats::cor(center(exp(-2 * distance(best))), pairs$product)
+  expect_equal(decay_agreement(distance(best), 2, pairs), expected)
+  for (round in 1:100) settings <- step_layers(settings, bending, basis, pairs)
+  expect_equal(settings, best, tolerance = 1e-3)
+})
+
 test_that("rings are unrolled, so that no distant cells meet", {
   withr::local_seed(4)
   places <- matrix(stats::runif(1600, -1.7, 1.7), ncol = 2)

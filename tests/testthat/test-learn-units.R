@@ -40,6 +40,34 @@ test_that("a gene's test is the normal test averaged over its variance's posteri
   }
 })
 
+test_that("with unequal patients, it is averaged over the estimate and error that each variance gives", {
+  withr::local_seed(5)
+  sizes <- c(20, 30, 100, 150, 900, 600)
+  cells <- transform(cohort_cells(sizes), size = 1)
+  values <- 10 + unit_effects(200, cells$sample, 0.1) + matrix(stats::rnorm(200 * sum(sizes)), 200)
+  dimnames(values) <- list(sprintf("g%03d", 1:200), cells$cell_ID)
+  fit <- cohort_fit(list(counts = values, cells = cells), ~group, family = "gaussian")
+  table <- as.data.frame(fit)
+  prior <- fit$models[[1]]$fit$model$moderation$priors[[1]]
+  design <- cbind(1, tapply(cells$group == "b", cells$sample, mean))
+  tails <- vapply(1:30, function(gene) {
+    means <- tapply(values[gene, ], cells$sample, mean)
+    noise <- stats::sigma(stats::lm(values[gene, ] ~ cells$sample))^2
+    given <- vapply(variance_grid, function(variance) {
+      weights <- 1 / (noise * (variance + 1 / sizes))
+      between <- stats::lm.wfit(design, means, weights)
+      covariance <- chol2inv(between$qr$qr)
+      restricted <- sum(log(weights)) + log(det(covariance)) - sum(weights * between$residuals^2)
+      c(between$coefficients[2] - table$difference[gene], sqrt(covariance[2, 2]), exp(restricted / 2))
+    }, numeric(3))
+    chances <- apply(prior$probabilities, 1, function(row) stats::approx(prior$expression, row, log(mean(means)))$y)
+    limit <- stats::qt(1 - 0.005 / 2, table$df[gene]) * table$difference_se[gene]
+    beyond <- stats::pnorm(-limit, given[1, ], given[2, ]) + stats::pnorm(-limit, -given[1, ], given[2, ])
+    stats::weighted.mean(beyond, chances * given[3, ])
+  }, 0)
+  expect_equal(stats::median(tails) / 0.005, 1, tolerance = 0.1)
+})
+
 test_that("the priors reach joint tests, minimum fold changes and the calibration", {
   table <- as.data.frame(moderated_fit)
   expect_gt(stats::median(table$df), 8)
@@ -102,6 +130,14 @@ test_that("meta_analysis() gains power from its prior, in any unit", {
   expect_true(all(pooled$se >= meta_analysis(effects, method = "fixed")$se))
   effects[c("log2_fold_change", "se")] <- 1e-4 * effects[c("log2_fold_change", "se")]
   expect_equal(meta_analysis(effects)$p_value, pooled$p_value, tolerance = 1e-4)
+})
+
+test_that("meta_analysis() holds its level when the samples' errors differ widely", {
+  withr::local_seed(6)
+  effects <- expand.grid(target = 1:8000, sample = 1:3, contrast = "b vs a")
+  effects$se <- c(0.04, 0.15, 0.4)[effects$sample]
+  effects$log2_fold_change <- as.vector(unit_effects(8000, 1:3, 0.15)) + stats::rnorm(24000, 0, effects$se)
+  expect_equal(mean(meta_analysis(effects)$p_value < 0.05) / 0.05, 1, tolerance = 0.25)
 })
 
 test_that("thinning keeps every group, whatever the order of the cells", {

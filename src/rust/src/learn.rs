@@ -4,7 +4,8 @@ use extendr_api::prelude::*;
 use smide_core::batch::map_genes;
 use smide_core::error::Result;
 use smide_core::fit::Moderation;
-use smide_core::spatial::pairs::{pair_products, ranked_pairs};
+use smide_core::spatial::layers::{Layers, decay_agreement};
+use smide_core::spatial::pairs::{pair_products, ranked_pairs, row_agreements, standard_residuals};
 use smide_core::units::{Spectrum, VariancePrior, moderate};
 
 use crate::boundary::{in_parallel, respond};
@@ -76,8 +77,50 @@ fn rust_pair_products(arguments: List) -> List {
     })
 }
 
+#[extendr]
+fn rust_standard_residuals(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (counts, sizes) = (a.doubles("counts")?, a.doubles("size")?);
+        Ok(list!(values = standard_residuals(counts, sizes, &a.indices("stratum")?)))
+    })
+}
+
+fn read_pairs(a: &Arguments) -> Result<Vec<[usize; 2]>> {
+    Ok(a.indices("first")?.into_iter().zip(a.indices("second")?).map(Into::into).collect())
+}
+
+#[extendr]
+fn rust_gene_agreements(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (residuals, weights) = (a.doubles("residuals")?, a.doubles("weights")?);
+        Ok(list!(sums = row_agreements(residuals, a.value("n_genes")?, &read_pairs(a)?, weights)))
+    })
+}
+
+#[extendr]
+fn rust_decay_agreement(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (distances, products) = (a.doubles("distance")?, a.doubles("product")?);
+        let (rate, first) = (a.value("rate")?, a.indices("first")?);
+        Ok(list!(correlation = decay_agreement(distances, rate, &first, products)))
+    })
+}
+
+#[extendr]
+fn rust_step_layers(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (basis, bending) = (a.doubles("basis")?, a.doubles("bending")?);
+        let layers = Layers::new(basis, bending, &read_pairs(a)?, a.doubles("product")?);
+        Ok(list!(settings = layers.refine(a.doubles("settings")?, a.value("n_steps")?)))
+    })
+}
+
 extendr_module! {
     mod learn;
     fn rust_between_samples;
     fn rust_pair_products;
+    fn rust_standard_residuals;
+    fn rust_gene_agreements;
+    fn rust_decay_agreement;
+    fn rust_step_layers;
 }

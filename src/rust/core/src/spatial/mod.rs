@@ -3,6 +3,7 @@
 pub mod graph;
 pub mod kmeans;
 pub mod lattice;
+pub mod layers;
 pub mod mesh;
 pub mod niches;
 pub mod ordering;
