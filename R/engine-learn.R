@@ -10,8 +10,8 @@ pair_products <- function(coords, group, residuals, ranks, threads = 1L) {
 # Pearson residuals of `counts` (genes x cells) from each stratum's rate, limited in size, with a mean square of 1 in
 # each gene; NaN in a gene that has none.
 standard_residuals <- function(counts, size, stratum) {
-  arguments <- list(counts = as.double(counts), size = as.double(size), stratum = match(stratum, unique(stratum)))
-  matrix(call_engine(rust_standard_residuals, arguments)$values, nrow(counts))
+  arguments <- list(counts = counts + 0, size = as.double(size), stratum = match(stratum, unique(stratum)))
+  structure(call_engine(rust_standard_residuals, arguments)$values, dim = dim(counts))
 }
 
 # For each gene, the sum over pairs of `weights` times the product of its residuals.

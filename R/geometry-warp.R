@@ -35,11 +35,14 @@ depth_basis <- function(places, knots) {
   if (is.null(knots)) {
     return(places)
   }
-  squared <- pmax(squared_distances(places, knots$places), 1e-300)
+  squared <- squared_distances(places, knots$places) + 1e-300
   cbind(places, (squared * log(squared)) %*% knots$combinations)
 }
 
-squared_distances <- function(from, to) outer(from[, 1], to[, 1], `-`)^2 + outer(from[, 2], to[, 2], `-`)^2
+squared_distances <- function(from, to) {
+  from_each <- function(axis) (from[, axis] - matrix(to[, axis], nrow(from), nrow(to), byrow = TRUE))^2
+  from_each(1) + from_each(2)
+}
 
 # The `basis` of the depth at the `places`, with its slopes in `x` and `y`.
 depth_frame <- function(places, knots = NULL) {
@@ -67,9 +70,13 @@ spline_knots <- function(places) {
   knots
 }
 
-pair_differences <- function(values, pairs) values[pairs$first, , drop = FALSE] - values[pairs$second, , drop = FALSE]
+pair_differences <- function(values, pairs) values[pairs$first] - values[pairs$second]
 
-pair_distances <- function(places, pairs) sqrt(rowSums(pair_differences(places, pairs)^2))
+pair_distances <- function(places, pairs) {
+  squared <- 0
+  for (axis in seq_len(ncol(places))) squared <- squared + pair_differences(places[, axis], pairs)^2
+  sqrt(squared)
+}
 
 # A function that takes from values of pairs their mean over the pairs of the same first cell. The field's level
 # there raises all of those products alike, which is noise.
@@ -88,8 +95,8 @@ best_decay <- function(distance, pairs) {
 
 # A direction is a complex number with twice its angle, since a layer runs both ways.
 pair_headings <- function(places, pairs) {
-  gap <- drop(pair_differences(places, pairs) %*% c(1, 1i))
-  (gap / Mod(gap))^2
+  gap <- pair_differences(complex(real = places[, 1], imaginary = places[, 2]), pairs)
+  gap / Conj(gap)
 }
 
 across_direction <- function(doubled) cbind(-sin(Arg(doubled) / 2), cos(Arg(doubled) / 2))
@@ -113,13 +120,12 @@ local_directions <- function(places, knots, pairs, votes) {
   list(doubled = doubled, windows = windows, near = exp(-between / width))
 }
 
-# A first depth: the one whose slope is nearest to a unit vector across the local directions.
-first_depth <- function(frame, pairs) {
-  votes <- direction_votes(frame$places, pairs)
+# A first depth: the one whose slope is nearest to a unit vector across the `local` directions, or for
+# straight layers across that of all `votes`.
+first_depth <- function(frame, votes, local) {
   if (is.null(frame$knots)) {
     return(drop(across_direction(sum(votes))))
   }
-  local <- local_directions(frame$places, frame$knots, pairs, votes)
   weights <- sqrt(Mod(local$doubled) / mean(Mod(local$doubled)))
   normals <- across_direction(local$doubled) * weights
   normals <- normals * agreeing_signs(tcrossprod(normals) * local$near)

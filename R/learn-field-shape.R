@@ -119,7 +119,7 @@ choose_warp <- function(places, pairs_in, held) {
     return(best)
   }
   for (frame in list(depth_frame(places), depth_frame(places, knots))) {
-    trial <- fit_warp(frame, pairs_in, list(depth = first_depth(frame, around), along = 0.7), around = around)
+    trial <- fit_warp(frame, pairs_in, list(depth = first_depth(frame, votes, local), along = 0.7), around = around)
     if (is.null(trial)) next
     pairs <- Map(c, trial$pairs, best$pairs)
     center <- cell_centering(pairs)

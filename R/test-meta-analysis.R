@@ -3,7 +3,9 @@
 #' Combines each gene's log fold changes from several samples with inverse-variance weights.
 #'
 #' The default treats the samples as a draw from a population in which the effect varies. A prior for that variance is
-#' learned from all the genes of a cell type in `fits`, and each test is averaged over the gene's posterior.
+#' learned from all the genes of a cell type in `fits`, and each test is averaged over the gene's posterior. So a
+#' gene's result depends on which others were fitted, as in limma. Fit all genes, without `targets`, and pick yours from
+#' the pooled table.
 #'
 #' With fewer than 10 genes, or `moderate = FALSE`, each gene stands alone. The variance is then estimated by REML, and
 #' the test is Knapp and Hartung's, with a standard error that is never below that of the weights alone. Its degrees of
