@@ -6,7 +6,10 @@ with_edge_leak <- function(pre_de_obj, type_column, counts, columns, model, thre
   check_listed(tissue$is_listed[columns], colnames(counts)[columns], call)
   if (length(unique(tissue$type[columns])) > 1) {
     abort_smide(
-      c("With {.var leakage}, the modeled cells must be of one type.", i = "Fit each type in turn, or use {.fn spatial_de}."),
+      c(
+        "With {.var leakage}, the modeled cells must be of one type.",
+        i = "Fit each type in turn, or use {.fn spatial_de}."
+      ),
       "formula",
       call = call
     )
@@ -42,7 +45,8 @@ edge_tissue <- function(pre_de_obj, type_column, counts, threads, call) {
   spacing <- data.table::fcoalesce(as.double(nearest_distance(coords, sample, threads)), 1)
   list(
     counts = counts, is_gene = !is_control_probe(rownames(counts)), coords = coords, sample = factor(sample),
-    type = as_labels(edges[[labels]][rows]), spacing = spacing, radius = max(edges[["distance"]], spacing, na.rm = TRUE),
+    type = as_labels(edges[[labels]][rows]), spacing = spacing,
+    radius = max(edges[["distance"]], spacing, na.rm = TRUE),
     is_listed = !is.na(rows)
   )
 }

@@ -26,8 +26,8 @@
 #' * `<celltype>_cellcount`: the number of neighbors of one type, which is the same for every gene.
 #'   It needs `pre_de(adjacencies_only = FALSE)`.
 #'
-#' The term `+ leakage` adds to each gene's mean the transcripts that leaked in from other types, as [spatial_de()] does.
-#' It has no coefficient. The modeled cells must then be of one type, and no gene is left out.
+#' The term `+ leakage` adds to each gene's mean the transcripts that leaked in from other types, as [spatial_de()]
+#' does. It has no coefficient. The modeled cells must then be of one type, and no gene is left out.
 #'
 #' The variables are fastest as main effects, bare or in [RankNorm()]. Other transforms and interactions are
 #' evaluated in R. A variable that is constant for a gene is dropped from that gene's model.

@@ -4,10 +4,11 @@
 #' its own and those of each other type, from all genes at once. [spatial_de()] does the same before it tests, so its
 #' result can be passed here at no cost. [plot_leakage()] draws the answer.
 #'
-#' A cell is taken as a mixture of its own type's profile and those of the other types, with more expected from the types
-#' around it. Doublets and wrong labels show as cells that are mostly foreign. What a cell gets from its own type cannot
-#' be seen, and counts as its own. Where few genes tell two types apart, their leak is inferred from that of other types at
-#' the same distance, and `notes` says so. With more than 24 types, those that look most alike are one source.
+#' A cell is taken as a mixture of its own type's profile and those of the other types, with more expected from the
+#' types around it. Doublets and wrong labels show as cells that are mostly foreign. What a cell gets from its own type
+#' cannot be seen, and counts as its own. Where few genes tell two types apart, their leak is inferred from that of
+#' other types at the same distance, and `notes` says so. With more than 24 types, those that look most alike are one
+#' source.
 #'
 #' @inheritParams spatial_de
 #' @param x A result of [spatial_de()]; or a Seurat, SpatialExperiment or SingleCellExperiment object, or a matrix of
@@ -72,7 +73,8 @@ new_leakage <- function(tissue, origins) {
   rownames(shares) <- tissue$ids
   by_type <- type_leaks(origins)
   cells <- data.frame(
-    cell_ID = tissue$ids, cell_type = tissue$type, sample = tissue$sample, x = tissue$coords[, 1], y = tissue$coords[, 2],
+    cell_ID = tissue$ids, cell_type = tissue$type, sample = tissue$sample,
+    x = tissue$coords[, 1], y = tissue$coords[, 2],
     own_size = sizes, leak_share = unname(rowSums(shares)), leak_source = colnames(shares)[max.col(shares, "first")]
   )
   structure(

@@ -5,7 +5,8 @@ readiness_sds <- c(measured = 0.4, unmeasured = 1)
 # That readiness is estimated within patches of so many cells.
 cells_per_patch <- 16
 
-# `parsed` without its summand `leakage`, and with `has_leakage`: whether it had one. A column of that name is a predictor.
+# `parsed` without its summand `leakage`, and with `has_leakage`: whether it had one. A column of that name is a
+# predictor.
 take_leakage_term <- function(parsed, columns, call) {
   without <- function(x) {
     if (!rlang::is_call(x, "+", n = 2)) {
@@ -27,7 +28,8 @@ learn_study_origins <- function(tissue, plan, threads) {
   }
   variables <- term_variables(plan$parsed$fixed)
   predictors <- cell_predictors(variables[unique(unlist(term_members(plan$parsed$fixed)))], plan)
-  origins <- learn_origins(tissue, predictors, plan$adjust_neighbors, threads, if (!has_own_sizes) stated_sizes(tissue, plan))
+  given_sizes <- if (!has_own_sizes) stated_sizes(tissue, plan)
+  origins <- learn_origins(tissue, predictors, plan$adjust_neighbors, threads, given_sizes)
   sides <- comparison_sides(cell_predictors(plan$reported, plan), origins$type)
   c(origins, list(sides = sides, max_share = plan$max_leak_share, has_own_sizes = has_own_sizes))
 }

@@ -31,7 +31,8 @@ learn_origins <- function(tissue, predictors, leaks, threads, given_sizes = NULL
   if (leaks) frame$senders <- leak_senders(tissue, source, frame$totals)
   origins <- engine_learn_origins(counts, cells, frame, threads)
 
-  blocks <- lapply_cell_blocks(tissue$counts, function(block, cells) engine_unmix(block, cells, frame, origins, threads))
+  unmix <- function(block, cells) engine_unmix(block, cells, frame, origins, threads)
+  blocks <- lapply_cell_blocks(tissue$counts, unmix)
   joined <- function(part) unlist(lapply(blocks, `[[`, part), use.names = FALSE)
   named <- function(values, names) `dimnames<-`(values, list(rownames(tissue$counts), names))
   both_names <- unname(frame[c("source_names", "type_names")])

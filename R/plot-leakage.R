@@ -1,6 +1,7 @@
 #' Plot who leaks into whom, and where
 #'
-#' Draws the share of each cell type's transcripts that came from each other type, and a map of each cell's foreign share.
+#' Draws the share of each cell type's transcripts that came from each other type, and a map of each cell's foreign
+#' share.
 #'
 #' @param x A result of [estimate_leakage()] or [spatial_de()].
 #' @param cell_types The receiving types to show. The default is all.
@@ -19,10 +20,13 @@ plot_leakage <- function(x, cell_types = NULL, source = NULL, samples = NULL, un
   local_plain_numbers()
   if (inherits(x, "smide_spatial_de")) x <- fitted_leakage(x, call)
   if (!inherits(x, "smide_leakage")) {
-    abort_smide("{.arg x} must be a result of {.fn estimate_leakage} or {.fn spatial_de}, not {describe_value(x)}.", "argument")
+    abort_smide(
+      "{.arg x} must be a result of {.fn estimate_leakage} or {.fn spatial_de}, not {describe_value(x)}.", "argument"
+    )
   }
   if (!is.null(unit)) check_string(unit, "unit")
-  types <- unique(check_known(cell_types %||% rownames(x$by_type), rownames(x$by_type), "cell_types", "a cell type", call))
+  known <- rownames(x$by_type)
+  types <- unique(check_known(cell_types %||% known, known, "cell_types", "a cell type", call))
   known <- levels(x$cells$sample)
   shown <- samples %||% largest_samples(x$cells$sample, max_default_samples)
   shown <- unique(check_known(shown, known, "samples", "a sample", call))

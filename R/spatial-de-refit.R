@@ -2,8 +2,8 @@
 # outweigh the counts; a gene is fitted again when they are wanted.
 
 # Fits the `targets` again with one of `fit$models`, whatever the filters say. `neighbors = FALSE` drops the leak, the
-# neighbor covariates and the own sizes, and `spatial = FALSE` the field and the random terms. The result is that of `fit_model()`;
-# `keep = TRUE` adds the field, the fitted means and the `counts`.
+# neighbor covariates and the own sizes, and `spatial = FALSE` the field and the random terms. The result is that of
+# `fit_model()`; `keep = TRUE` adds the field, the fitted means and the `counts`.
 refit_genes <- function(fit, one, targets, neighbors = TRUE, spatial = TRUE, keep = FALSE, threads = 1L) {
   fit <- current_format(fit, NULL)
   one <- fit$models[[Position(function(other) identical(other$labels, one$labels), fit$models)]]
@@ -39,7 +39,8 @@ refit_genes <- function(fit, one, targets, neighbors = TRUE, spatial = TRUE, kee
   bind_model_fits(lapply_gene_blocks(fit$tissue$counts, fit_genes, genes))
 }
 
-# The fit's origins, with no limit on a gene's foreign share. Format 1 had a covariate for the leak, so it gets them now.
+# The fit's origins, with no limit on a gene's foreign share. Format 1 had a covariate for the leak, so it gets them
+# now.
 refit_origins <- function(fit, threads) {
   origins <- fit$learned[["origins"]]
   if (is.null(origins) && !all(names(fit$models[[1]]$covariates) == "otherct_expr")) {

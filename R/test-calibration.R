@@ -73,7 +73,9 @@ check_calibration <- function(fit, comparison = NULL, term = NULL, n_genes = 600
   })
   tests <- with_fixed_seed(seed, Map(function(plan, one) {
     null <- list(counts = simulate_null_genes(plan), model = plan$model, extras = list())
-    if (inherits(fit, "smide_spatial_de") && has_leakage(fit)) null <- leaky_null_study(null, plan$gene_means, fit, one, threads)
+    if (inherits(fit, "smide_spatial_de") && has_leakage(fit)) {
+      null <- leaky_null_study(null, plan$gene_means, fit, one, threads)
+    }
     plan$model <- null$model
     fit_genes <- function(model, n_fitted, learning = TRUE, keep_effects = FALSE) {
       fit_model(model, null$counts, seq_along(model$rows), evenly_spaced(seq_len(n_genes), n_fitted),
@@ -102,7 +104,8 @@ check_calibration <- function(fit, comparison = NULL, term = NULL, n_genes = 600
   )
 }
 
-# The `null` study of `one` of the models of `fit`, after its genes have leaked and all has been learned from them again.
+# The `null` study of `one` of the models of `fit`, after its genes have leaked and all has been learned from them
+# again.
 leaky_null_study <- function(null, gene_means, fit, one, threads) {
   known <- fit$learned$origins
   cells <- Find(function(other) identical(other$labels, one$labels), fit$models)$cells
@@ -165,7 +168,8 @@ plan_null_genes <- function(fit, layout, term, n_genes, mean_counts, field_sd, f
     effects = null_effects(model, layout$sample, sample_sd), gene_means = gene_means,
     gene_shares = if (any(has_estimates(fit))) fit$engine[["gene_share"]][has_estimates(fit)] else 0.5,
     n_cells = n_cells, n_samples = length(samples), size = if (length(sizes) > 0) stats::median(sizes) else 5,
-    field_sd = field_sd, field_range = field_range %||% NA_real_, sample_sd = sample_sd %||% if (has_drawn_variances(model)) NA_real_ else default_sample_sd
+    field_sd = field_sd, field_range = field_range %||% NA_real_,
+    sample_sd = sample_sd %||% if (has_drawn_variances(model)) NA_real_ else default_sample_sd
   )
 }
 

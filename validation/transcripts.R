@@ -12,7 +12,9 @@ real_tissues <- list(
   cosmx_lung = list(source = c("tumor 5", "epithelial"), tested = c("endothelial", "T CD4 naive", "macrophage"))
 )
 
-usual <- list(share = 0.2, ambient = 0, doublets = 0, wrong = 0, same_gene = FALSE, unlabeled = FALSE, kept = 1, far = FALSE)
+usual <- list(
+  share = 0.2, ambient = 0, doublets = 0, wrong = 0, same_gene = FALSE, unlabeled = FALSE, kept = 1, far = FALSE
+)
 scenarios <- lapply(list(
   "Light leak (10%)" = list(share = 0.1), "Heavy leak (35%)" = list(share = 0.35),
   "Ambient background (10%)" = list(ambient = 0.1), "Doublets (5%)" = list(doublets = 0.05),
@@ -71,7 +73,8 @@ move_transcripts <- function(name, scenario) {
   if (scenario$unlabeled) cells$cell_type[type == plan$source[1]] <- NA
   kept <- sort(sample(nrow(cells), scenario$kept * nrow(cells)))
   list(
-    counts = as(counts[, kept], "CsparseMatrix"), cells = cells[kept, ], truth = truth, is_own = is_own, tested = plan$tested
+    counts = as(counts[, kept], "CsparseMatrix"), cells = cells[kept, ], truth = truth, is_own = is_own,
+    tested = plan$tested
   )
 }
 
@@ -89,16 +92,19 @@ tally <- function(result, tissue) {
   weights <- ifelse(is_tested & truth != 0, 1 / (result$se^2 + 0.1), 0)
   c(
     own = sum(tissue$is_own[pair]), own_tested = sum(tissue$is_own[pair] & is_tested), true = sum(is_called & is_right),
-    false = sum(is_called & !is_right), estimated = sum(weights * result$log2_fold_change * log(2) * truth, na.rm = TRUE),
+    false = sum(is_called & !is_right),
+    estimated = sum(weights * result$log2_fold_change * log(2) * truth, na.rm = TRUE),
     planted = sum(weights * truth^2)
   )
 }
 
 describe_tallies <- function(sums) {
   data.frame(
-    "Own genes tested" = sums[, "own_tested"] / sums[, "own"], FDR = sums[, "false"] / (sums[, "true"] + sums[, "false"]),
+    "Own genes tested" = sums[, "own_tested"] / sums[, "own"],
+    FDR = sums[, "false"] / (sums[, "true"] + sums[, "false"]),
     "True calls" = sums[, "true"], "Effect recovered" = sums[, "estimated"] / sums[, "planted"],
-    "0.1.0: FDR" = sums[, "old.false"] / (sums[, "old.true"] + sums[, "old.false"]), "0.1.0: true calls" = sums[, "old.true"],
+    "0.1.0: FDR" = sums[, "old.false"] / (sums[, "old.true"] + sums[, "old.false"]),
+    "0.1.0: true calls" = sums[, "old.true"],
     check.names = FALSE
   )
 }
@@ -141,7 +147,8 @@ markers <- function() {
     c("CD8A", "CCL5", "MRC1", "HAVCR2", "CXCL12", "ACTA2", "MRC1", "CXCL12"), "in",
     c("T_cell", "T_cell", "myeloid", "myeloid", "fibroblast", "fibroblast", "fibroblast", "myeloid")
   )
-  print_table(result[match(shown, pairs), c("cell_type", "target", "log2_fold_change", "p_adjusted", "status", "leak_share")])
+  columns <- c("cell_type", "target", "log2_fold_change", "p_adjusted", "status", "leak_share")
+  print_table(result[match(shown, pairs), columns])
 }
 
 # Genes are correlated, so a rate over one draw of the niches is far noisier than its number of tests suggests.
@@ -174,7 +181,10 @@ bright <- function() {
       tissue$counts <- rbind(tissue$counts, bright = extra)
       tissue$cells$total <- colSums(tissue$counts)
       tissue$cells$total_counts <- NULL
-      rate <- function(...) with(analyze(tissue, ~niche, ...), mean(p_value[target != "bright"] < 0.05, na.rm = TRUE))
+      rate <- function(...) {
+        table <- analyze(tissue, ~niche, ...)
+        mean(table$p_value[table$target != "bright"] < 0.05, na.rm = TRUE)
+      }
       c(rate(), rate(adjust_neighbors = FALSE), rate(library_size = "total"))
     }, numeric(3))
     data.frame(Leakage = leakage, Default = mean(rates[1, ]), "Without the leak" = mean(rates[2, ]),

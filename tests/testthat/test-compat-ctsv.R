@@ -13,7 +13,8 @@ test_that("the original tutorial runs and finds the true genes", {
   expect_equal(dimnames(result$qval), list(rownames(example[[1]]), NULL))
 
   tidy <- ctsv(example[[1]], example[[2]], adjust_mixing = FALSE, threads = 1)
-  expect_equal(CTSV(example[[1]], example[[2]], adjust_mixing = FALSE)$pval, cbind(genes_by_types(tidy, "p_x"), genes_by_types(tidy, "p_y")))
+  found <- CTSV(example[[1]], example[[2]], adjust_mixing = FALSE)$pval
+  expect_equal(found, cbind(genes_by_types(tidy, "p_x"), genes_by_types(tidy, "p_y")))
   found <- svGene(result$qval, 0.05)$SVGene
   for (type in 1:2) expect_true(all(rownames(example[[1]])[example[[3]][, type] == 1] %in% found[[type]]))
 })

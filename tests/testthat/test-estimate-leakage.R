@@ -58,5 +58,6 @@ test_that("a fit gives its own leakage, and the plot shows it", {
   expect_error(plot_leakage(fit, source = "c"), "not a source", class = "smide_error_argument")
   unadjusted <- de_fit(tissue, spatial = "none", targets = "1", adjust_neighbors = FALSE)
   expect_error(plot_leakage(unadjusted), "did not measure", class = "smide_error_argument")
-  expect_error(estimate_leakage(tissue$counts, transform(tissue$cells, cell_type = "a")), class = "smide_error_cell_types")
+  one_type <- transform(tissue$cells, cell_type = "a")
+  expect_error(estimate_leakage(tissue$counts, one_type), class = "smide_error_cell_types")
 })

@@ -103,9 +103,12 @@ test_that("beside a bright type, a cell's unchanged genes do not fall, and that 
 })
 
 test_that("the fold change is that of the cell's own expression", {
-  tissue <- simulate_tissue(3000, 120, cell_types = 3, leakage = 0.25, marker_fraction = 0.5, brightness = 4, field_sd = 0.2)
+  tissue <- simulate_tissue(3000, 120,
+    cell_types = 3, leakage = 0.25, marker_fraction = 0.5, brightness = 4, field_sd = 0.2
+  )
   slope <- function(...) {
-    found <- merge(de_table(tissue, cell_types = c("type_2", "type_3"), ...), tissue$truth, by = c("cell_type", "target"))
+    found <- de_table(tissue, cell_types = c("type_2", "type_3"), ...)
+    found <- merge(found, tissue$truth, by = c("cell_type", "target"))
     found <- found[found$is_de & is.na(found$marker_of), ]
     coef(lm(log2_fold_change.x ~ 0 + log2_fold_change.y, found))[[1]]
   }

@@ -63,7 +63,8 @@ test_that("a saved fit with neighbor covariates is fitted again near its own num
   one <- fit$models[[2]]
   fitted <- has_estimates(one$fit)
   again <- refit_genes(fit, one, fit$targets[fitted])
-  expect_lt(max(abs(again$engine$coefficients[2, ] - one$fit$engine$coefficients[2, fitted]) / sqrt(again$engine$covariance[4, ])), 1)
+  change <- again$engine$coefficients[2, ] - one$fit$engine$coefficients[2, fitted]
+  expect_lt(max(abs(change) / sqrt(again$engine$covariance[4, ])), 1)
   expect_s3_class(plot_gene(fit, fit$targets[fitted][1], "tumor"), "ggplot")
   expect_true(file.exists(report(fit, withr::local_tempfile(fileext = ".html"))))
 })

@@ -53,7 +53,9 @@ test_that("per_sample fits each sample without the terms that are constant in it
   expect_identical(unique(na.omit(groups$formula)), fixed)
   expect_identical(unique(meta_analysis(fit)$n_samples), 3L)
 
-  split <- de_table(four, per_sample = TRUE, cell_types = "tumor", adjust_neighbors = FALSE, library_size = "total_counts")
+  split <- de_table(four,
+    per_sample = TRUE, cell_types = "tumor", adjust_neighbors = FALSE, library_size = "total_counts"
+  )
   alone <- de_table(some_samples(1), cell_types = "tumor", adjust_neighbors = FALSE, library_size = "total_counts")
   columns <- setdiff(names(alone), "overlap_ratio")
   expect_equal(split[split$sample == "sample_1", columns], alone[columns])

@@ -6,7 +6,8 @@ test_that("a refit repeats the fit, and its simpler models are those of simpler 
   one <- fit$models[[1]]
   expect_equal(refit_genes(fit, one, fit$targets)$engine$coefficients, one$fit$engine$coefficients)
   compared <- compare_models(fit, one)
-  naive <- do.call(de_table, c(options, sample = FALSE, spatial = "none", adjust_neighbors = FALSE, library_size = "total_counts"))
+  plain <- list(sample = FALSE, spatial = "none", adjust_neighbors = FALSE, library_size = "total_counts")
+  naive <- do.call(de_table, c(options, plain))
   expect_equal(split(compared$p_value, compared$model)[-1], list(
     naive = naive$p_value, spatial = as.data.frame(fit)$p_value
   ))

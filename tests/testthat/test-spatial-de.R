@@ -1,4 +1,4 @@
-tissue <- de_tissue(n_samples = 3, n_cells = 900, sample_sd = 0.3)
+tissue <- de_tissue(n_samples = 3, n_cells = 900, n_genes = 10, sample_sd = 0.3)
 fit <- de_fit(tissue)
 expected <- as.data.frame(fit)
 

@@ -21,7 +21,7 @@ const LARGEST_ECHO: f64 = 0.3;
 /// The share by which a leak may be off per SD of a predictor, however many cells there are.
 const TILT_ERROR: f64 = 0.05;
 /// Where the senders change between the sides, the leak may follow them by this share more or less.
-const CHANGE_ERROR: f64 = 0.4;
+const CHANGE_ERROR: f64 = 0.6;
 /// What a type seems to express of its main source's marker may be a leak that the model misses. Up
 /// to this error is then added; half of it where the gene has this share of its level in the source.
 const MARKER_ERROR: f64 = 0.4;

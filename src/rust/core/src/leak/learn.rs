@@ -74,7 +74,8 @@ pub fn learn(
             sums.foreign[cells.types[at / n_sources] * n_sources + at % n_sources] += amount;
         }
         if round % (n_rounds / 3) == 0 && round < n_rounds {
-            let of_type = |cell_type| learned.steadiness(counts, cells, shape, &parts, cell_type);
+            let of_type =
+                |cell_type| learned.steadiness(counts, cells, shape, &parts, is_used, cell_type);
             steadiness = (0..shape.n_types()).into_par_iter().flat_map_iter(of_type).collect();
         }
         learned.profiles = Profiles::from_sums(&sums, shape, is_used, &steadiness);
@@ -149,6 +150,7 @@ impl Learned {
         cells: &Cells,
         shape: &Shape,
         parts: &Parts,
+        is_used: &[bool],
         cell_type: usize,
     ) -> Vec<f64> {
         let (n_genes, n_sources) = (counts.n_rows, shape.n_sources);
@@ -167,9 +169,10 @@ impl Learned {
                     let own = &parts.foreign[cell * n_sources..];
                     foreign.iter_mut().zip(own).for_each(|(sum, amount)| *sum += amount);
                 }
-                let level = |(gene, count)| Level {
+                // Where nothing is expected, a row has no say in what is typical.
+                let level = |(gene, count): (usize, f64)| Level {
                     count,
-                    own: size * self.profiles.own_of(cell_type)[gene],
+                    own: f64::from(is_used[gene]) * size * self.profiles.own_of(cell_type)[gene],
                     leak: leak_of(gene, &foreign, &self.profiles.sent),
                 };
                 sums.into_iter().enumerate().map(level).collect()
