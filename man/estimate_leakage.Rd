@@ -53,10 +53,11 @@ its own and those of each other type, from all genes at once. \code{\link[=spati
 result can be passed here at no cost. \code{\link[=plot_leakage]{plot_leakage()}} draws the answer.
 }
 \details{
-A cell is taken as a mixture of its own type's profile and those of the other types, with more expected from the types
-around it. Doublets and wrong labels show as cells that are mostly foreign. What a cell gets from its own type cannot
-be seen, and counts as its own. Where few genes tell two types apart, their leak is inferred from that of other types at
-the same distance, and \code{notes} says so. With more than 24 types, those that look most alike are one source.
+A cell is taken as a mixture of its own type's profile and those of the other types, with more expected from the
+types around it. Doublets and wrong labels show as cells that are mostly foreign. What a cell gets from its own type
+cannot be seen, and counts as its own. Where few genes tell two types apart, their leak is inferred from that of
+other types at the same distance, and \code{notes} says so. With more than 24 types, those that look most alike are one
+source.
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 2000, n_genes = 60, leakage = 0.25, marker_fraction = 0.5, brightness = 3)

@@ -21,7 +21,8 @@ plot_leakage(x, cell_types = NULL, source = NULL, samples = NULL, unit = NULL)
 A patchwork of two ggplots.
 }
 \description{
-Draws the share of each cell type's transcripts that came from each other type, and a map of each cell's foreign share.
+Draws the share of each cell type's transcripts that came from each other type, and a map of each cell's foreign
+share.
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 2000, n_genes = 60, leakage = 0.25, marker_fraction = 0.5, brightness = 3)

@@ -109,8 +109,8 @@ With \code{pre_de_obj}, the formula can use these variables, which differ from g
 It needs \code{pre_de(adjacencies_only = FALSE)}.
 }
 
-The term \code{+ leakage} adds to each gene's mean the transcripts that leaked in from other types, as \code{\link[=spatial_de]{spatial_de()}} does.
-It has no coefficient. The modeled cells must then be of one type, and no gene is left out.
+The term \code{+ leakage} adds to each gene's mean the transcripts that leaked in from other types, as \code{\link[=spatial_de]{spatial_de()}}
+does. It has no coefficient. The modeled cells must then be of one type, and no gene is left out.
 
 The variables are fastest as main effects, bare or in \code{\link[=RankNorm]{RankNorm()}}. Other transforms and interactions are
 evaluated in R. A variable that is constant for a gene is dropped from that gene's model.
