@@ -1,4 +1,4 @@
-tissue <- de_tissue(n_samples = 3, n_cells = 900, n_genes = 10, sample_sd = 0.3)
+tissue <- de_tissue(n_samples = 3, n_cells = 900, sample_sd = 0.3)
 fit <- de_fit(tissue)
 expected <- as.data.frame(fit)
 
@@ -60,7 +60,10 @@ test_that("with nothing added, the fits are those of glm() and lm()", {
 test_that("a matrix, a Seurat object and a SpatialExperiment give identical results", {
   rownames(tissue$counts) <- sub("_", "-", rownames(tissue$counts))
   expected$target <- sub("_", "-", expected$target)
-  from <- function(object) as.data.frame(spatial_de(object, ~niche, threads = 1))
+  from <- function(object) {
+    expect_warning(fit <- spatial_de(object, ~niche, threads = 1), "only 8 genes")
+    as.data.frame(fit)
+  }
   labels <- tissue$cells[c("cell_type", "niche")]
   expect_identical(from(as_spatial_experiment(tissue, colData = labels, sample_id = tissue$cells$sample)), expected)
   images <- Map(as_fov, split(tissue$cells, tissue$cells$sample), c("a", "b", "c"))
@@ -97,7 +100,7 @@ test_that("ordinary messy input gives the clean result", {
   before <- data.table::copy(messy)
   withr::local_seed(2)
   seed <- .Random.seed
-  found <- de_fit(messy, ~`the niche`, cell_type = "my type", coords = c("X pos", "Y pos"))
+  expect_warning(found <- de_fit(messy, ~`the niche`, cell_type = "my type", coords = c("X pos", "Y pos")), "8 genes")
   expect_identical(messy, before)
   expect_identical(.Random.seed, seed)
   table <- as.data.frame(found)
