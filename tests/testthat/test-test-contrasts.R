@@ -108,7 +108,7 @@ test_that("a test against a minimum fold change has its level at that fold chang
 test_that("a term that one cell type lacks gets a status there, and is tested in the others", {
   study$cells$cell_type <- ifelse(study$cells$batch == "b1" & study$cells$depth > 20, "a", "b")
   fit <- spatial_de(study$counts, ~ niche + batch, study$cells,
-    coords = c("sdimx", "sdimy"), spatial = "none", library_size = "total", max_overlap_ratio = Inf, threads = 1
+    coords = c("sdimx", "sdimy"), spatial = "none", library_size = "total", max_leak_share = 1, threads = 1
   )
   expected <- rep(c("constant_predictor", "ok"), each = 3)
   expect_equal(as.data.frame(fit, term = "batch")$status, expected)

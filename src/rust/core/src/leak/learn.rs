@@ -125,7 +125,8 @@ impl Learned {
                    (cell, (size, foreign)): (usize, (&mut f64, &mut [f64]))| {
             leave_if_stopped();
             let cell_type = cells.types[cell];
-            self.rates.expect(cells, cell, &contacts[cell * n_sources..][..n_sources], means);
+            let contacts = &contacts[cell * n_sources..][..n_sources];
+            self.rates.expect(cells, cell, contacts, !self.sizes.per_given.is_empty(), means);
             for (amount, mean) in foreign.iter_mut().zip(&*means).filter(|(c, _)| **c == 0.0) {
                 *amount = mean[0] + mean[1] * *size;
             }

@@ -80,15 +80,23 @@ impl Rates {
         }
     }
 
-    /// Sets the two coefficients of each source's mean in one of `cells`: `first + second * s`.
-    pub fn expect(&self, cells: &Cells, cell: usize, contacts: &[ByScale], out: &mut [[f64; 2]]) {
+    /// Sets the two coefficients of each source's mean in one of `cells`: `first + second * s`. Where
+    /// sizes are known, the totals measure the leak, and a discount would leave some of it in.
+    pub fn expect(
+        &self,
+        cells: &Cells,
+        cell: usize,
+        contacts: &[ByScale],
+        knows_sizes: bool,
+        out: &mut [[f64; 2]],
+    ) {
+        let shares = if knows_sizes { [1.0; 2] } else { DISCOUNT };
         for (source, (mean, contact)) in out.iter_mut().zip(contacts).enumerate() {
             let terms =
                 self.terms(cells, cell, cells.types[cell] * contacts.len() + source, contact);
             let (near, far) = terms.split_at(2 * N_SCALES);
             *mean = [0, 1].map(|first| {
-                DISCOUNT[0] * near[first..].iter().step_by(2).sum::<f64>()
-                    + DISCOUNT[1] * far[first]
+                shares[0] * near[first..].iter().step_by(2).sum::<f64>() + shares[1] * far[first]
             });
         }
     }
