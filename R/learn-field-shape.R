@@ -93,14 +93,16 @@ learn_field_shape <- function(counts, size, coords, type, level, threads = 1L) {
   }
 }
 
-# The residuals of the genes that are detected in enough cells, and that vary.
+# The residuals of the genes that are detected in enough cells, and that vary, less their mean in each cell. What all
+# genes share, as from a wrong size, would let held-out genes confirm a shape that was fitted to noise.
 shape_residuals <- function(counts, size, stratum) {
   counts <- as.matrix(counts[Matrix::rowSums(counts != 0) >= 20, , drop = FALSE])
   if (nrow(counts) == 0) {
     return(counts)
   }
   residuals <- standard_residuals(counts, size, stratum)
-  residuals[is.finite(residuals[, 1]), , drop = FALSE]
+  residuals <- residuals[is.finite(residuals[, 1]), , drop = FALSE]
+  sweep(residuals, 2, colMeans(residuals))
 }
 
 # The simplest fit that no other beats on the `held` genes. It has no `warp` if the field is round. `pairs_in()` gives
