@@ -28,6 +28,16 @@ test_that("the direction and ratio of straight and of curved layers are found", 
   }
 })
 
+test_that("what all genes share in a cell gives no warp", {
+  withr::local_seed(4)
+  for (draw in 1:5) {
+    cells <- cohort_cells(800)
+    cells$niche <- "a"
+    brightness <- rep(ifelse(runif(800) < 0.05, 3, 0), each = 100)
+    expect_null(shape_of(cohort_study(cells, dense_fields(100, cbind(cells$x, cells$y), 0.5, 0.12) + brightness)))
+  }
+})
+
 test_that("a round field, no field and too little data give no warp", {
   withr::local_seed(3)
   study <- layered_study(turned, 1)
