@@ -28,7 +28,9 @@ learn_study_origins <- function(tissue, plan, threads) {
   }
   variables <- term_variables(plan$parsed$fixed)
   predictors <- cell_predictors(variables[unique(unlist(term_members(plan$parsed$fixed)))], plan)
-  given_sizes <- if (!has_own_sizes) stated_sizes(tissue, plan)
+  # Totals that were found in the metadata hold the leak, so they cannot measure it.
+  is_stated <- isTRUE(tissue[["library_size_named"]]) || !is.null(attr(plan$parsed$fixed, "offset"))
+  given_sizes <- if (is_stated) stated_sizes(tissue, plan)
   origins <- learn_origins(tissue, predictors, plan$adjust_neighbors, threads, given_sizes)
   sides <- comparison_sides(cell_predictors(plan$reported, plan), origins$type)
   c(origins, list(sides = sides, max_share = plan$max_leak_share, has_own_sizes = has_own_sizes))

@@ -45,6 +45,14 @@ test_that("without a leak, a niche near bright cells gets an unbiased test", {
   expect_equal(sd(z), 1, tolerance = 0.2)
 })
 
+test_that("in a few genes cut from a panel, noise is not taken for a leak", {
+  tissue <- simulate_tissue(3000, 100, de_fraction = 0, field_sd = 0.1, marker_fraction = 0)
+  whole <- de_table(tissue, cell_types = "tumor", targets = rownames(tissue$counts)[1:5])
+  part <- de_table(list(counts = tissue$counts[1:5, ], cells = tissue$cells), cell_types = "tumor")
+  expect_identical(unique(part$status), "ok")
+  expect_lt(max(abs(part$log2_fold_change - whole$log2_fold_change) / whole$se), 1)
+})
+
 test_that("a field that all types share misleads it far less than it does the paper's covariate", {
   withr::local_seed(6)
   cells <- data.frame(cell_ID = 1:3000, x = runif(3000), y = runif(3000), total = 100)
