@@ -40,7 +40,7 @@ test-conda: ## The same on conda-forge's newest R with Seurat 5 and ggplot2 4; n
 	cmp -s tools/conda-environment.yml "$(CONDA_ENV)/environment.yml" || \
 	  micromamba create --yes --quiet --prefix "$(CONDA_ENV)" --file tools/conda-environment.yml
 	@cp tools/conda-environment.yml "$(CONDA_ENV)/environment.yml"
-	R_LIBS= CI=true SMIDE_UNAVAILABLE="HDF5Array Chromium" micromamba run --prefix "$(CONDA_ENV)" $(MAKE) test
+	R_LIBS= CI=true SMIDE_UNAVAILABLE="HDF5Array rhdf5 Chromium" micromamba run --prefix "$(CONDA_ENV)" $(MAKE) test
 
 lint: install suggested-packages packages-lint python-lint typescript ## Run rustfmt, clippy, lintr, tsc and mypy
 	cargo fmt $(MANIFEST) --all --check

@@ -20,7 +20,7 @@
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 1500, n_genes = 20)
 #' tissue$cells$distance <- distance_to(tissue$cells, "T_cell")
-#' fit <- spatial_de(tissue$counts, ~ s(distance), metadata = tissue$cells, cell_types = "tumor", threads = 1)
+#' fit <- spatial_de(tissue$counts, ~ s(distance), tissue$cells, cell_types = "tumor", threads = 1)
 #' head(as.data.frame(fit)[c("target", "p_value", "peak_at", "peak_log2_fold_change")])
 #' @name curves
 #' @aliases s

@@ -27,7 +27,8 @@
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 2000, n_genes = 20)
 #' result <- neighbor_de(tissue$counts, metadata = tissue$cells, threads = 1)
-#' head(result[order(result$p_value), c("cell_type", "neighbor", "target", "log2_fold_change", "p_adjusted")])
+#' columns <- c("cell_type", "neighbor", "target", "log2_fold_change", "p_adjusted")
+#' head(result[order(result$p_value), columns])
 #' plot(result)
 #' @export
 neighbor_de <- function(x, metadata = NULL, neighbors = NULL, covariates = NULL, cell_type = "cell_type",

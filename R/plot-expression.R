@@ -24,7 +24,7 @@
 #' @return A ggplot.
 #' @family plots
 #' @examples
-#' tissue <- simulate_tissue(n_cells = 3000, n_genes = 30, n_samples = 3, niches = c("core", "edge", "stroma"))
+#' tissue <- simulate_tissue(3000, 30, n_samples = 3, niches = c("core", "edge", "stroma"))
 #' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, sample = "sample", threads = 1)
 #' result <- as.data.frame(fit)
 #' plot_expression(fit, result$target[which.min(result$p_value)])

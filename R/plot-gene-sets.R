@@ -15,7 +15,8 @@
 #' tissue <- simulate_tissue(n_cells = 2000, n_genes = 60, de_fraction = 0.3)
 #' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, cell_types = "tumor", threads = 1)
 #' truth <- subset(tissue$truth, cell_type == "tumor")
-#' sets <- split(truth$target, c("repressed", "unchanged", "induced")[2 + sign(truth$log2_fold_change)])
+#' change <- c("repressed", "unchanged", "induced")[2 + sign(truth$log2_fold_change)]
+#' sets <- split(truth$target, change)
 #' plot_gene_sets(test_gene_sets(fit, sets))
 #' @export
 plot_gene_sets <- function(x, sets = NULL, cell_types = NULL, n_sets = 15, alpha = 0.05) {

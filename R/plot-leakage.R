@@ -11,7 +11,7 @@
 #' @return A patchwork of two ggplots.
 #' @family plots
 #' @examples
-#' tissue <- simulate_tissue(n_cells = 2000, n_genes = 60, leakage = 0.25, marker_fraction = 0.5, brightness = 3)
+#' tissue <- simulate_tissue(2000, 60, leakage = 0.25, marker_fraction = 0.5, brightness = 3)
 #' leakage <- estimate_leakage(tissue$counts, tissue$cells, threads = 1)
 #' plot_leakage(leakage, source = "tumor", unit = "mm")
 #' @export

@@ -38,7 +38,8 @@
 #' tissue <- simulate_tissue(n_cells = 2000, n_genes = 60, de_fraction = 0.3)
 #' fit <- spatial_de(tissue$counts, ~niche, metadata = tissue$cells, cell_types = "tumor", threads = 1)
 #' truth <- subset(tissue$truth, cell_type == "tumor")
-#' sets <- split(truth$target, c("repressed", "unchanged", "induced")[2 + sign(truth$log2_fold_change)])
+#' change <- c("repressed", "unchanged", "induced")[2 + sign(truth$log2_fold_change)]
+#' sets <- split(truth$target, change)
 #' test_gene_sets(fit, sets)
 #' @export
 test_gene_sets <- function(fit, sets, comparison = NULL, term = NULL, by = NULL, contrasts = NULL, cell_types = NULL,

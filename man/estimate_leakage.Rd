@@ -60,7 +60,7 @@ other types at the same distance, and \code{notes} says so. With more than 24 ty
 source.
 }
 \examples{
-tissue <- simulate_tissue(n_cells = 2000, n_genes = 60, leakage = 0.25, marker_fraction = 0.5, brightness = 3)
+tissue <- simulate_tissue(2000, 60, leakage = 0.25, marker_fraction = 0.5, brightness = 3)
 leakage <- estimate_leakage(tissue$counts, tissue$cells, threads = 1)
 leakage
 head(as.data.frame(leakage))

@@ -85,6 +85,7 @@ other. To tell them apart, give \code{\link[=spatial_de]{spatial_de()}} both ter
 \examples{
 tissue <- simulate_tissue(n_cells = 2000, n_genes = 20)
 result <- neighbor_de(tissue$counts, metadata = tissue$cells, threads = 1)
-head(result[order(result$p_value), c("cell_type", "neighbor", "target", "log2_fold_change", "p_adjusted")])
+columns <- c("cell_type", "neighbor", "target", "log2_fold_change", "p_adjusted")
+head(result[order(result$p_value), columns])
 plot(result)
 }

@@ -25,7 +25,7 @@ Draws the share of each cell type's transcripts that came from each other type, 
 share.
 }
 \examples{
-tissue <- simulate_tissue(n_cells = 2000, n_genes = 60, leakage = 0.25, marker_fraction = 0.5, brightness = 3)
+tissue <- simulate_tissue(2000, 60, leakage = 0.25, marker_fraction = 0.5, brightness = 3)
 leakage <- estimate_leakage(tissue$counts, tissue$cells, threads = 1)
 plot_leakage(leakage, source = "tumor", unit = "mm")
 }
