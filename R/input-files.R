@@ -115,7 +115,7 @@ read_tile <- function(source, rows, columns, call) {
     if (length(rows) < nrow(source)) source <- source[rows, , drop = FALSE]
     # DelayedArray's own coercion takes four times as long, and turns the NA of a dense array into 0.
     if (inherits(source, "DelayedMatrix")) {
-      whole <- DelayedArray::ArrayViewport(dim(source))
+      whole <- DelayedArray::rowAutoGrid(source, nrow = nrow(source))[[1L]]
       source <- DelayedArray::read_block(source, whole, as.sparse = DelayedArray::is_sparse(source))
     }
     if (is.matrix(source)) as_sparse(source) else methods::as(source, "dgCMatrix")
