@@ -1,4 +1,4 @@
-# Each target installs what it lacks. R packages, Python tools and build output go under build/.
+# Each target installs what it lacks. R packages, Python and Node.js tools and build output go under build/.
 
 BUILD := $(CURDIR)/build
 CARGO_TARGET_DIR ?= $(BUILD)/cargo
@@ -46,7 +46,7 @@ lint: install suggested-packages packages-lint python-lint typescript ## Run rus
 	cargo fmt $(MANIFEST) --all --check
 	cargo clippy $(MANIFEST) --locked --workspace --all-targets -- -D warnings
 	Rscript tools/lint.R
-	tsc --project tools/tsconfig.json
+	"$(BUILD)/node/node_modules/.bin/tsc" --project tools/tsconfig.json
 	"$(BUILD)/python-lint/bin/mypy" --strict --cache-dir "$(BUILD)/mypy" bench/*.py
 
 docs: packages-docs ## Regenerate the Rust wrappers, NAMESPACE and the help pages
@@ -112,7 +112,8 @@ browser:
 
 # tsc checks the JSDoc types of the report's scripts.
 typescript:
-	@command -v tsc >/dev/null || sh tools/apt-install.sh node-typescript
+	@mkdir -p "$(BUILD)/node" && cp tools/package.json "$(BUILD)/node"
+	npm install --prefix "$(BUILD)/node" --engine-strict --no-audit --no-fund
 
 python-bench python-lint: python-%:
 	@sh tools/install-python.sh "$(BUILD)/$@" tools/requirements-$*.txt

@@ -40,9 +40,12 @@ jobs:
   # The oldest supported R, installed by the Makefile as on a fresh machine, with the linters.
   debian:
     runs-on: ubuntu-latest
-    container: rust:1.95-bookworm
+    container: rust:1.100-bookworm
     steps:
       - uses: actions/checkout@v4
+      - uses: actions/setup-node@v4
+        with:
+          node-version-file: tools/package.json
       - run: rustup component add clippy rustfmt
       - run: bash .ci/run
 

@@ -77,10 +77,7 @@ function unpack(packed) {
   const text = atob(packed);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  // TypeScript 4 does not know this class.
-  /** @type {new (format: string) => TransformStream} */
-  const Inflater = Reflect.get(window, "DecompressionStream");
-  return new Response(new Blob([bytes]).stream().pipeThrough(new Inflater("deflate"))).json();
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }
 
 /** The columns of the results, read by name. */
