@@ -6,8 +6,8 @@
 engine_learn_origins <- function(counts, cells, frame, threads = 1L) {
   arguments <- list(
     counts = sparse_slots(counts), is_used = as.integer(frame$is_used), cells = frame_cells(frame, cells),
-    tissue = frame$senders, source_of_type = frame$source_of_type, n_sources = length(frame$source_names),
-    n_levels = vapply(frame$factors, max, 0L)
+    tissue = typed_senders(frame$senders, frame$types), source_of_type = frame$source_of_type,
+    n_sources = length(frame$source_names), n_levels = vapply(frame$factors, max, 0L)
   )
   origins <- call_engine(rust_learn_origins, arguments, threads)
   by_gene <- c("own", "weights", "sent")
@@ -17,10 +17,13 @@ engine_learn_origins <- function(counts, cells, frame, threads = 1L) {
 # Each cell's own size, and its `foreign` transcripts: sources x cells, as a vector.
 engine_unmix <- function(counts, cells, frame, origins, threads = 1L) {
   arguments <- list(
-    counts = sparse_slots(counts), cells = frame_cells(frame, cells), tissue = frame$senders, origins = origins
+    counts = sparse_slots(counts), cells = frame_cells(frame, cells), origins = origins,
+    tissue = typed_senders(frame$senders, frame$types)
   )
   call_engine(rust_unmix, arguments, threads)
 }
+
+typed_senders <- function(senders, types) if (!is.null(senders)) c(senders, list(types = types))
 
 frame_cells <- function(frame, cells) {
   list(
@@ -31,7 +34,8 @@ frame_cells <- function(frame, cells) {
 
 # The neighbors that the foreign transcripts of the modeled `cells` came from, as the engine reads them in a fit.
 engine_leak_links <- function(origins, cells, threads = 1L) {
-  arguments <- c(origins[c("sizes", "foreign", "kernel")], list(cells = as.integer(cells), tissue = origins$senders))
+  tissue <- typed_senders(origins$senders, origins$type)
+  arguments <- c(origins[c("sizes", "foreign", "kernel")], list(cells = as.integer(cells), tissue = tissue))
   call_engine(rust_leak_links, arguments, threads)
 }
 

@@ -4,7 +4,7 @@
 format_version <- 2L
 
 # Raise this with any change that moves a result, so that a checkpoint never mixes the numbers of two versions.
-numerics_version <- 3L
+numerics_version <- 4L
 
 check_fit_version <- function(x, call) {
   if (!isTRUE(x[["format_version"]] %in% seq_len(format_version))) {

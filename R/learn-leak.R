@@ -115,6 +115,7 @@ leak_background <- function(origins, cells, family, threads) {
     kind = "leak", sizes = origins$sizes, foreign = origins$foreign,
     has_own_offset = origins$has_own_sizes && family != "gaussian",
     by_gene = cbind(origins$own[, type], weights, origins$sent), senders = senders,
+    size_shape = if (length(origins[["size_shapes"]]) > 0) origins$size_shapes[type] else 0,
     masses = unname(drop(weights %*% cbind(origins$own[, type], origins$sent)))
   )
 }

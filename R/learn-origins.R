@@ -21,6 +21,7 @@ origin_levels <- c(bins = 6L, most = 200L)
 #   factors     each cell's level of each predictor, section and subject
 #   distinctness       sources x types, from 0 to 1: how well expression tells a source from the type
 #   has_trusted_sizes  whether the given sizes were taken for the cells' own, and so helped to measure the leak
+#   size_shapes        if so, for each type, the shape of the gamma prior around them
 learn_origins <- function(tissue, predictors, leaks, threads, given_sizes = NULL) {
   frame <- origins_frame(tissue, predictors)
   frame$given_sizes <- if (!is.null(given_sizes)) data.table::fcoalesce(as.double(given_sizes), 0)
@@ -40,7 +41,7 @@ learn_origins <- function(tissue, predictors, leaks, threads, given_sizes = NULL
     sizes = joined("sizes"),
     foreign = matrix(joined("foreign"), ncol = length(source), dimnames = list(frame$source_names, NULL)),
     source = source, type = frame$types, kernel = origins$rates$kernel, senders = frame$senders,
-    factors = frame$factors, has_trusted_sizes = length(origins$size_per_given) > 0,
+    factors = frame$factors, has_trusted_sizes = length(origins$size_per_given) > 0, size_shapes = origins$size_shapes,
     distinctness = matrix(origins$distinctness, ncol = length(frame$type_names), dimnames = both_names),
     own = named(origins$own, frame$type_names), sent = named(origins$sent, frame$source_names),
     weights = named(origins$weights, frame$type_names)

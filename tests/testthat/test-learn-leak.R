@@ -53,6 +53,32 @@ test_that("in a few genes cut from a panel, noise is not taken for a leak", {
   expect_lt(max(abs(part$log2_fold_change - whole$log2_fold_change) / whole$se), 1)
 })
 
+test_that("with a few look-alike genes and named sizes, a field is not taken for a leak", {
+  tissue <- simulate_tissue(2500, 6, cell_types = 3, leakage = 0, marker_fraction = 0)
+  fit <- de_fit(tissue, library_size = "size_factor")
+  expect_identical(unique(as.data.frame(fit)$status), "ok")
+  expect_lt(sum(fit$learned$origins$foreign) / sum(tissue$counts), 0.1)
+})
+
+test_that("a rise of all genes beside bright cells is found if the named sizes show that nothing leaks", {
+  tissue <- leaky_tissue(reach = 0, n_genes = 40)
+  risen <- tissue$cells$cell_type == "own" & tissue$cells$niche
+  withr::local_seed(1)
+  tissue$counts[, risen] <- tissue$counts[, risen] + rpois(40 * sum(risen), 1)
+  expect_equal(mean(as.data.frame(leaky_fit(tissue))$log2_fold_change), log2(1.5), tolerance = 0.05)
+})
+
+test_that("a type leaks into another with which it counts as one source", {
+  tissue <- leaky_tissue(reach = 1.5, n_genes = 40)
+  is_dim <- tissue$cells$cell_type == "dim"
+  tissue$cells$cell_type[is_dim] <- paste0("dim_", seq_len(sum(is_dim)) %% (max_sources + 5))
+  fit <- leaky_fit(tissue)
+  origins <- fit$learned$origins
+  expect_length(unique(origins$source[!is_dim]), 1)
+  expect_gt(cor(colSums(origins$foreign)[fit$models[[1]]$cells], rowSums(tissue$leak)), 0.95)
+  expect_lt(sqrt(mean(as.data.frame(fit)$statistic^2)), 1.3)
+})
+
 test_that("a field that all types share misleads it far less than it does the paper's covariate", {
   withr::local_seed(6)
   cells <- data.frame(cell_ID = 1:3000, x = runif(3000), y = runif(3000), total = 100)

@@ -22,9 +22,10 @@ fn read_tissue<'a>(
     let (points, sample, radius) = (a.points("coords")?, a.indices("sample")?, a.value("radius")?);
     let (spacing, sources, totals) =
         (a.value("spacing")?, a.indices("sources")?, a.doubles("totals")?);
+    let types = a.indices("types")?;
     Ok(move || {
         let neighborhoods = Neighborhoods::new(&points, &sample, radius);
-        Contacts { neighborhoods, spacing, sources, totals }
+        Contacts { neighborhoods, spacing, types, sources, totals }
     })
 }
 
@@ -43,13 +44,20 @@ fn read_cells(a: &Arguments) -> Result<Cells<'_>> {
     })
 }
 
+fn write_tables(tables: &[Vec<f64>]) -> List {
+    List::from_values(tables.iter().map(|values| list!(values = values)))
+}
+
+fn read_tables(a: &Arguments, name: &str) -> Result<Vec<Vec<f64>>> {
+    a.list(name)?.lists().map(|table| Ok(table.doubles("values")?.to_vec())).collect()
+}
+
 fn read_rates(a: &Arguments) -> Result<Rates> {
-    let levels = a.list("levels")?.lists().map(|level| Ok(level.doubles("values")?.to_vec()));
     Ok(Rates {
         kernel: a.doubles("kernel")?.to_vec(),
         near: a.doubles("near")?.to_vec(),
         far: a.doubles("far")?.to_vec(),
-        levels: levels.collect::<Result<_>>()?,
+        levels: read_tables(a, "levels")?,
     })
 }
 
@@ -67,6 +75,7 @@ pub fn read_background<'a>(a: &'a Arguments, call: &'a Arguments) -> Result<Buil
         weights: a.doubles("weights")?,
         sent: a.doubles("sent")?,
         masses: a.doubles("masses")?,
+        size_shape: a.value("size_shape")?,
     };
     Ok(Box::new(move || Ok(Box::new(GeneLeaks::new(inputs, counts, &genes)))))
 }
@@ -81,6 +90,7 @@ fn read_senders(a: &Arguments, n_cells: usize) -> Result<Senders<'_>> {
         weights: a.sparse("weights")?,
         expected: a.doubles("expected")?,
         own_source: a.value::<usize>("own_source")? - 1,
+        returned: a.value("returned")?,
         coverage: a.doubles("coverage")?,
         support: a.doubles("support")?,
         patches: a.indices("patches")?,
@@ -107,6 +117,7 @@ fn rust_leak_links(arguments: List) -> List {
                 values = links.weights
             ),
             expected = links.expected,
+            returned = links.returned,
             coverage = links.coverage,
             support = links.support
         ))
@@ -126,7 +137,7 @@ fn rust_learn_origins(arguments: List) -> List {
         let Learned { profiles, rates, sizes, distinctness } = in_parallel(a, |_| {
             Ok(learn(counts, &is_used, &cells, &shape, tissue.map(|build| build()).as_ref()))
         })?;
-        let levels = List::from_values(rates.levels.iter().map(|values| list!(values = values)));
+        let levels = write_tables(&rates.levels);
         Ok(list!(
             own = profiles.own,
             weights = profiles.weights,
@@ -134,7 +145,7 @@ fn rust_learn_origins(arguments: List) -> List {
             rates =
                 list!(kernel = rates.kernel, near = rates.near, far = rates.far, levels = levels),
             size_means = sizes.means,
-            size_per_given = sizes.per_given,
+            size_per_given = write_tables(&sizes.per_given),
             size_shapes = sizes.shapes,
             distinctness = distinctness
         ))
@@ -157,7 +168,7 @@ fn rust_unmix(arguments: List) -> List {
             rates: read_rates(of.list("rates")?)?,
             sizes: SizePriors {
                 means: owned("size_means")?,
-                per_given: owned("size_per_given")?,
+                per_given: read_tables(of, "size_per_given")?,
                 shapes: owned("size_shapes")?,
             },
             distinctness: owned("distinctness")?,

@@ -1,5 +1,7 @@
 //! How much of each source surrounds a cell.
 
+use rayon::prelude::*;
+
 use crate::spatial::radius::{Neighbor, Neighborhoods};
 
 /// Contact falls as `exp(-(distance / width)^2)`. The widths are in median spacings of the cells.
@@ -12,6 +14,7 @@ pub type ByScale = [f64; N_SCALES];
 pub struct Contacts<'a> {
     pub neighborhoods: Neighborhoods,
     pub spacing: f64,
+    pub types: Vec<usize>,
     pub sources: Vec<usize>,
     /// Each cell's transcripts.
     pub totals: &'a [f64],
@@ -24,7 +27,7 @@ impl Contacts<'_> {
         [wide.powi(16), wide.powi(4), wide]
     }
 
-    /// Each neighbor of `cell` that is of another source, with the kernel at its distance.
+    /// Each neighbor of `cell` that is of another type, with the kernel at its distance.
     pub(super) fn senders<'b>(
         &'b self,
         cell: usize,
@@ -32,17 +35,30 @@ impl Contacts<'_> {
     ) -> impl Iterator<Item = (usize, ByScale)> + 'b {
         let neighbors = self.neighborhoods.around(cell, buffer).iter();
         neighbors
-            .filter(move |near| self.sources[near.cell as usize] != self.sources[cell])
+            .filter(move |near| self.types[near.cell as usize] != self.types[cell])
             .map(|near| (near.cell as usize, self.kernel(near.squared_distance)))
     }
 
-    /// Sets, for each source, the transcripts of the senders times the kernel.
-    pub(super) fn around(&self, cell: usize, buffer: &mut Vec<Neighbor>, out: &mut [ByScale]) {
-        out.fill([0.0; N_SCALES]);
-        for (sender, kernel) in self.senders(cell, buffer) {
-            for (sum, weight) in out[self.sources[sender]].iter_mut().zip(kernel) {
-                *sum += weight * self.totals[sender];
+    /// Sources by `cells`: the sum of the senders' `totals` times the kernel.
+    pub(super) fn around(&self, cells: &[usize], n_sources: usize, totals: &[f64]) -> Vec<ByScale> {
+        let mut contacts = vec![[0.0; N_SCALES]; n_sources * cells.len()];
+        let each = contacts.par_chunks_mut(n_sources).zip(cells);
+        each.for_each_init(Vec::new, |buffer, (out, &cell)| {
+            for (sender, kernel) in self.senders(cell, buffer) {
+                for (sum, weight) in out[self.sources[sender]].iter_mut().zip(kernel) {
+                    *sum += weight * totals[sender];
+                }
             }
+        });
+        contacts
+    }
+
+    /// For each cell, the mean total of its type.
+    pub(super) fn typical_totals(&self, n_types: usize) -> Vec<f64> {
+        let mut sums = vec![[0.0; 2]; n_types];
+        for (&cell_type, total) in self.types.iter().zip(self.totals) {
+            sums[cell_type] = [sums[cell_type][0] + total, sums[cell_type][1] + 1.0];
         }
+        self.types.iter().map(|&cell_type| sums[cell_type][0] / sums[cell_type][1]).collect()
     }
 }

@@ -45,6 +45,8 @@ pub struct LeakInputs<'a> {
     pub sent: &'a [f64],
     /// The weighted sum over all genes of the type's profile, then that of each source's.
     pub masses: &'a [f64],
+    /// The shape of the prior that the given sizes set, or else zero.
+    pub size_shape: f64,
     pub senders: Option<Senders<'a>>,
 }
 
@@ -53,6 +55,7 @@ pub struct Senders<'a> {
     pub columns: Vec<usize>,
     pub weights: SparseColumns<'a>,
     pub expected: &'a [f64],
+    pub returned: f64,
     pub coverage: &'a [f64],
     pub support: &'a [f64],
     /// The source that the modeled cells belong to.
@@ -210,6 +213,8 @@ impl Workspace<'_> {
         let (own, weight, mass) =
             (inputs.own[gene], inputs.weights[gene], inputs.masses[0].max(1e-9));
         let [doubt, pull, ..] = &mut self.scratch;
+        // The variance of a size, over that size.
+        let size_doubt = |size: f64| size / (inputs.size_shape + size * mass);
         vectorized!({
             leak.fill(0.0);
             doubt.fill(0.0);
@@ -221,11 +226,11 @@ impl Workspace<'_> {
             }
             fill(pull, [counts, sizes, leak, doubt], |[count, size, leak, doubt]| {
                 let mean = own * size + leak;
-                let leverage = weight * (own * own * size / mass + doubt) / mean;
+                let leverage = weight * (own * own * size * size_doubt(size) + doubt) / mean;
                 weight * (count.max(0.0) / mean - 1.0) / (1.0 - leverage).max(0.5)
             });
             fill(&mut self.sizes, [sizes, pull], |[size, pull]| {
-                size * (1.0 - pull * own / mass).max(LEAST_SHARE)
+                size * (1.0 - pull * own * size_doubt(size)).max(LEAST_SHARE)
             });
             update(leak, [pull, doubt], |leak, [pull, doubt]| {
                 (leak - pull * doubt).max(LEAST_SHARE * leak)
@@ -254,16 +259,14 @@ impl Workspace<'_> {
                 .for_each(|(&cell, weight)| seen[cell as usize] += weight * count);
         }
         expected.fill(0.0);
-        let columns = || senders.expected.chunks_exact(leak.len());
-        for (column, &share) in columns().zip(sent) {
+        for (column, &share) in senders.expected.chunks_exact(leak.len()).zip(sent) {
             vectorized!(add_scaled(expected, share, column));
         }
         let own = self.shared.inputs.own[gene];
         vectorized!(fill(own_means, [&self.sizes, leak], |[size, leak]| own * size + leak));
-        let returned = columns().nth(senders.own_source).unwrap_or_default();
-        let [all_seen, all_expected, returned, own_total, own_expected] =
-            vectorized!([sum(seen), sum(expected), sum(returned), sum(counts), sum(own_means)]);
-        let echo = (returned * sent[senders.own_source] / all_expected).min(LARGEST_ECHO);
+        let [all_seen, all_expected, own_total, own_expected] =
+            vectorized!([sum(seen), sum(expected), sum(counts), sum(own_means)]);
+        let echo = (senders.returned * sent[senders.own_source] / all_expected).min(LARGEST_ECHO);
         let prior = LEVEL_PRIOR_COUNTS / near.mean_support.max(1e-9);
         let overall = (all_seen + prior) / (all_expected + prior);
         ratios.fill(overall);

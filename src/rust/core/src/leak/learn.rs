@@ -2,9 +2,10 @@
 
 use rayon::prelude::*;
 
-use super::contacts::{ByScale, Contacts, N_SCALES};
-use super::given::{SizePriors, VAGUE_SHAPE, are_own_sizes, type_sums};
-use super::mixture::{Mixture, Prior};
+use super::contacts::{ByScale, Contacts};
+use super::excess::fit_excess;
+use super::given::{GivenSizes, SizePriors, VAGUE_SHAPE, judge_sizes, type_sums};
+use super::mixture::{Mixture, Prior, tail};
 use super::profiles::{Profiles, TypeSums, leak_of};
 use super::rates::{Evidence, Rates};
 use super::steady::{Level, weigh_down_changes};
@@ -60,15 +61,29 @@ pub fn learn(
     let typical_sizes = type_sums(cells, shape.n_types(), |cell| totals[cell]);
     let typical_sizes: Vec<f64> =
         typical_sizes.iter().zip(&sums.n_cells).map(|(sum, n)| sum / n.max(1.0)).collect();
-    let distinctness = learned.profiles.distinctness(&typical_sizes);
-    let trusts_sizes = are_own_sizes(cells, shape, &totals, &contacts, &distinctness);
+    learned.distinctness = learned.profiles.distinctness(&typical_sizes);
+    let given = judge_sizes(&evidence, &totals, &learned.distinctness);
+    learned.sizes.fit_means(cells, shape, &totals);
+    if let (GivenSizes::OnlyMeasure, Some(tissue)) = (given, tissue) {
+        let typical = tissue.typical_totals(shape.n_types());
+        let instruments = tissue.around(&cells.positions, n_sources, &typical);
+        fit_excess(&evidence, &instruments, &totals, &mut learned.rates, &mut learned.sizes);
+    }
     let mut parts = Parts { sizes: totals, foreign: vec![0.0; contacts.len()] };
     let n_rounds = ROUNDS[usize::from(n_sources == 0)];
     for round in 1..=n_rounds {
         leave_if_stopped();
-        learned.sizes.update(cells, &parts.sizes, &learned.profiles, trusts_sizes);
+        learned.sizes.fit_means(cells, shape, &parts.sizes);
+        if given == GivenSizes::Own {
+            learned.sizes.fit_given(cells, shape, &parts.sizes);
+        }
+        if given != GivenSizes::Unused {
+            learned.sizes.fit_spread(cells, shape, &parts.sizes, &learned.profiles);
+        }
         learned.refine(counts, cells, &contacts, &mut parts, STEPS_PER_ROUND);
-        learned.rates.update(&evidence, &parts);
+        if given != GivenSizes::OnlyMeasure {
+            learned.rates.update(&evidence, &parts);
+        }
         sums.foreign.fill(0.0);
         for (at, amount) in parts.foreign.iter().enumerate() {
             sums.foreign[cells.types[at / n_sources] * n_sources + at % n_sources] += amount;
@@ -80,7 +95,6 @@ pub fn learn(
         }
         learned.profiles = Profiles::from_sums(&sums, shape, is_used, &steadiness);
     }
-    learned.distinctness = learned.profiles.distinctness(&typical_sizes);
     learned
 }
 
@@ -120,6 +134,7 @@ impl Learned {
         n_steps: usize,
     ) {
         let n_sources = contacts.len() / parts.sizes.len().max(1);
+        let tails: Vec<f64> = self.distinctness.iter().copied().map(tail).collect();
         let scratch = || (Mixture::default(), vec![[0.0; 2]; n_sources]);
         let one = |(mixture, means): &mut (Mixture, Vec<[f64; 2]>),
                    (cell, (size, foreign)): (usize, (&mut f64, &mut [f64]))| {
@@ -131,7 +146,8 @@ impl Learned {
                 *amount = mean[0] + mean[1] * *size;
             }
             let (mean, size_shape) = self.sizes.of(cells, cell);
-            let prior = Prior { size: mean, size_shape, foreign: means };
+            let tails = &tails[cell_type * n_sources..];
+            let prior = Prior { size: mean, size_shape, foreign: means, tails };
             mixture.load(counts.column(cell), cell_type, &self.profiles);
             (0..n_steps).for_each(|_| mixture.step(&self.profiles, &prior, size, foreign));
         };
@@ -200,12 +216,7 @@ fn total(counts: SparseColumns, cell: usize, is_used: &[bool]) -> f64 {
 
 /// Sources by cells.
 fn find_contacts(cells: &Cells, n_sources: usize, tissue: Option<&Contacts>) -> Vec<ByScale> {
-    let mut contacts = vec![[0.0; N_SCALES]; n_sources * cells.positions.len()];
-    if let Some(tissue) = tissue {
-        let each = contacts.par_chunks_mut(n_sources).zip(&cells.positions);
-        each.for_each_init(Vec::new, |buffer, (out, &cell)| tissue.around(cell, buffer, out));
-    }
-    contacts
+    tissue.map_or(Vec::new(), |tissue| tissue.around(&cells.positions, n_sources, tissue.totals))
 }
 
 fn abundances(tissue: &Contacts, n_sources: usize) -> Vec<f64> {

@@ -33,6 +33,8 @@ pub struct Links {
     pub weights: Vec<f64>,
     /// Modeled cells by sources: `sum_j W_ij` times the transcripts in `j` that stem from the source.
     pub expected: Vec<f64>,
+    /// The part of `expected` that the modeled cells' source had first leaked into the senders.
+    pub returned: f64,
     /// For each modeled cell, the share of its foreign transcripts that has a link, and the number
     /// of the senders' transcripts on which each linked one rests.
     pub coverage: Vec<f64>,
@@ -60,6 +62,7 @@ impl Links {
                 for (source, amount) in foreign(sender).iter().enumerate() {
                     links.expected[source * n_cells + position] += weight * amount;
                 }
+                links.returned += weight * foreign(sender)[tissue.sources[cells[position]]];
                 linked += weight * tissue.totals[sender];
                 squares += weight * weight * tissue.totals[sender];
                 next[sender + 1] += 1;

@@ -13,6 +13,9 @@ pub const SHAPE: f64 = 0.7;
 /// The prior's rate has a gamma prior in turn, of this shape plus 1. Under so heavy a tail, a
 /// doublet or a wrong label can take as much as its counts ask for.
 const TAIL: f64 = 1.5;
+/// Below this distinctness the tail gets lighter, or a source that looks like the cell's type would
+/// take up the cell's own noise.
+const DISTINCT: f64 = 0.5;
 /// Columns are padded to whole vectors.
 const PADDING: usize = 16;
 
@@ -22,6 +25,12 @@ pub struct Prior<'a> {
     pub size_shape: f64,
     /// For each source, the mean of `c` is `first + second * s`.
     pub foreign: &'a [[f64; 2]],
+    /// For each source, from [`tail`].
+    pub tails: &'a [f64],
+}
+
+pub fn tail(distinctness: f64) -> f64 {
+    TAIL * (DISTINCT / distinctness.clamp(0.01, DISTINCT)).powi(4)
 }
 
 /// One cell's genes with a count.
@@ -65,12 +74,13 @@ impl Mixture {
             update(ratios, [weighted_counts], |mean, [count]| count / mean);
             *size = (prior.size_shape + before * dot(ratios, own))
                 / (prior.size_shape / prior.size + own_mass);
-            for (((amount, sent), mass), [fixed, by_size]) in
-                foreign.iter_mut().zip(columns()).zip(sent_masses).zip(prior.foreign)
+            let priors = prior.foreign.iter().zip(prior.tails);
+            for (((amount, sent), mass), ([fixed, by_size], tail)) in
+                foreign.iter_mut().zip(columns()).zip(sent_masses).zip(priors)
             {
                 let mean = fixed + by_size * before;
                 if mean > 0.0 {
-                    let rate = (SHAPE + TAIL) / (*amount + mean * TAIL / SHAPE);
+                    let rate = (SHAPE + tail) / (*amount + mean * tail / SHAPE);
                     *amount = (SHAPE + *amount * dot(ratios, sent)) / (rate + mass);
                 }
             }

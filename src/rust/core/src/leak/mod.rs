@@ -7,6 +7,7 @@
 //! Without sources, the same steps give sizes that a few changing genes cannot bend.
 
 mod contacts;
+mod excess;
 mod gene;
 mod given;
 mod learn;
@@ -36,6 +37,14 @@ pub struct Cells<'a> {
     pub given_sizes: Option<&'a [f64]>,
 }
 
+impl Cells<'_> {
+    /// Grouping 0 is by type, and each further one by type and the levels of a factor.
+    fn group(&self, grouping: usize, cell: usize, n_types: usize) -> usize {
+        let level = grouping.checked_sub(1).map_or(0, |factor| self.factors[factor][cell]);
+        level * n_types + self.types[cell]
+    }
+}
+
 /// How many there are of each thing in the whole tissue.
 #[derive(Clone)]
 pub struct Shape {
@@ -48,6 +57,11 @@ pub struct Shape {
 impl Shape {
     pub fn n_types(&self) -> usize {
         self.source_of_type.len()
+    }
+
+    /// See [`Cells::group`].
+    fn n_groups(&self, grouping: usize) -> usize {
+        self.n_types() * grouping.checked_sub(1).map_or(1, |factor| self.n_levels[factor])
     }
 }
 

@@ -21,7 +21,8 @@ const CAP: [f64; 2] = [8.0, 5.0];
 /// A cell's prior means are these shares of the fitted ones, near and far. A low level of another type's
 /// markers may be the type's own, and without a discount nothing would undo a leak that explains it too.
 const DISCOUNT: [f64; 2] = [0.9, 0.5];
-const N_TERMS: usize = 2 * N_SCALES + 2;
+pub const N_NEAR_TERMS: usize = 2 * N_SCALES;
+const N_TERMS: usize = N_NEAR_TERMS + 2;
 
 /// Multipliers have an element for each source within each type.
 pub struct Rates {
@@ -94,7 +95,7 @@ impl Rates {
         for (source, (mean, contact)) in out.iter_mut().zip(contacts).enumerate() {
             let terms =
                 self.terms(cells, cell, cells.types[cell] * contacts.len() + source, contact);
-            let (near, far) = terms.split_at(2 * N_SCALES);
+            let (near, far) = terms.split_at(N_NEAR_TERMS);
             *mean = [0, 1].map(|first| {
                 shares[0] * near[first..].iter().step_by(2).sum::<f64>() + shares[1] * far[first]
             });
@@ -126,7 +127,7 @@ impl Rates {
 
         let mut of_pairs = vec![[Sums::default(); 2]; n_pairs];
         self.visit(evidence, parts, |entry| {
-            let far = entry.terms[2 * N_SCALES..].iter().sum();
+            let far = entry.terms[N_NEAR_TERMS..].iter().sum();
             of_pairs[entry.pair][0].add(entry.mean - far, entry);
             of_pairs[entry.pair][1].add(far, entry);
         });

@@ -38,7 +38,9 @@ fn own_and_foreign_transcripts_are_recovered() {
     let counts = SparseColumns { n_rows: N_GENES, starts: &starts, rows: &rows, values: &values };
     let totals: Vec<f64> = values.chunks(N_GENES).map(|cell| cell.iter().sum()).collect();
     let neighborhoods = Neighborhoods::new(&points, &vec![0; points.len()], 6.0);
-    let tissue = Contacts { neighborhoods, spacing: 1.0, sources: types.clone(), totals: &totals };
+    let sources = types.clone();
+    let tissue =
+        Contacts { neighborhoods, spacing: 1.0, types: types.clone(), sources, totals: &totals };
     let positions = (0..points.len()).collect();
     let cells = Cells { positions, types: types.clone(), factors: Vec::new(), given_sizes: None };
     let shape = Shape { source_of_type: vec![0, 1], n_sources: 2, n_levels: Vec::new() };
