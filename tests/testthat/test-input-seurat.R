@@ -56,14 +56,15 @@ test_that("VisiumV2 spots have the image's column as x, whichever version of Seu
   if (utils::packageVersion("Seurat") < "5.1.0") {
     where <- new.env()
     parent <- methods::getClass("FOV", where = asNamespace("SeuratObject"))
-    methods::setClass("VisiumV2", contains = parent, slots = c(scale.factors = "ANY"), where = where)
+    methods::setClass("VisiumV2", contains = parent, where = where)
     withr::defer(methods::removeClass("VisiumV2", where))
   }
   as_visium <- function(cells, orientation) {
-    image <- methods::new("VisiumV2",
+    parts <- list(
       boundaries = as_fov(cells, "a")@boundaries, molecules = list(), assay = "RNA", key = "a_",
       scale.factors = Seurat::scalefactors(1, 1, 0.5, 0.1)
     )
+    image <- do.call(methods::new, c("VisiumV2", parts[names(parts) %in% methods::slotNames("VisiumV2")]))
     `attr<-`(image, "coords_x_orientation", orientation)
   }
   expect_equal(image_positions(as_visium(cells, "horizontal"))$coords, cbind(cells$x, cells$y))

@@ -27,7 +27,7 @@ test_that("a current Rust is used even behind an old one, and what is missing is
   skip_on_os("windows")
   skip_if_not(file.exists(file.path(root, "tools", "check-versions.R")), "The sources are not beside the tests")
   old <- mock_rust("1.63.0")
-  current <- mock_rust("1.99.0")
+  current <- mock_rust("1.200.0")
   expect_identical(check_versions(old, current)$rust_tools[["cargo"]], file.path(current, "bin", "cargo"))
   found <- check_versions(current, old)
   expect_identical(found$rust_tools[["rustc"]], file.path(current, "bin", "rustc"))

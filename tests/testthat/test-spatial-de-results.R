@@ -45,7 +45,8 @@ test_that("the fit works with the functions of the other door", {
 })
 
 test_that("the summary warns of liberal models only, with their rates", {
-  cautions <- function(...) summary(de_fit(de_tissue(), targets = "gene_1", max_overlap_ratio = Inf, ...))$cautions
+  tissue <- de_tissue(n_genes = 30, marker_fraction = 0.5)
+  cautions <- function(...) summary(de_fit(tissue, targets = "gene_01", ...))$cautions
   expect_identical(cautions(), character())
   expect_match(cautions(spatial = "bym2"), "BYM2 .* [0-9]+% of null genes")
   expect_length(cautions(spatial = "none", family = "poisson"), 2)

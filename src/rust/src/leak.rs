@@ -134,7 +134,7 @@ fn rust_learn_origins(arguments: List) -> List {
             n_sources: a.value("n_sources")?,
             n_levels: a.integers("n_levels")?.iter().map(|&n| n as usize).collect(),
         };
-        let Learned { profiles, rates, sizes, distinctness } = in_parallel(a, |_| {
+        let Learned { profiles, rates, sizes, distinctness, tails } = in_parallel(a, |_| {
             Ok(learn(counts, &is_used, &cells, &shape, tissue.map(|build| build()).as_ref()))
         })?;
         let levels = write_tables(&rates.levels);
@@ -147,7 +147,8 @@ fn rust_learn_origins(arguments: List) -> List {
             size_means = sizes.means,
             size_per_given = write_tables(&sizes.per_given),
             size_shapes = sizes.shapes,
-            distinctness = distinctness
+            distinctness = distinctness,
+            tails = tails
         ))
     })
 }
@@ -172,6 +173,7 @@ fn rust_unmix(arguments: List) -> List {
                 shapes: owned("size_shapes")?,
             },
             distinctness: owned("distinctness")?,
+            tails: owned("tails")?,
         };
         let parts = in_parallel(a, |_| {
             Ok(unmix(counts, &cells, &learned, tissue.map(|build| build()).as_ref()))

@@ -25,6 +25,9 @@ pub struct Learned {
     pub sizes: SizePriors,
     /// See [`Profiles::distinctness`].
     pub distinctness: Vec<f64>,
+    /// Sources by types: the [`tail`] of each prior. They follow the profiles as counted, since the
+    /// mixture itself can drive look-alikes apart.
+    pub tails: Vec<f64>,
 }
 
 /// `counts` has a column for each of `cells`, and `is_used` marks the genes that make up a total.
@@ -57,12 +60,14 @@ pub fn learn(
         rates: Rates::first(&evidence, &totals),
         sizes: SizePriors::default(),
         distinctness: Vec::new(),
+        tails: Vec::new(),
     };
     let typical_sizes = type_sums(cells, shape.n_types(), |cell| totals[cell]);
     let typical_sizes: Vec<f64> =
         typical_sizes.iter().zip(&sums.n_cells).map(|(sum, n)| sum / n.max(1.0)).collect();
-    learned.distinctness = learned.profiles.distinctness(&typical_sizes);
-    let given = judge_sizes(&evidence, &totals, &learned.distinctness);
+    let distinctness = learned.profiles.distinctness(&typical_sizes);
+    let given = judge_sizes(&evidence, &totals, &distinctness);
+    learned.tails = distinctness.into_iter().map(tail).collect();
     learned.sizes.fit_means(cells, shape, &totals);
     if let (GivenSizes::OnlyMeasure, Some(tissue)) = (given, tissue) {
         let typical = tissue.typical_totals(shape.n_types());
@@ -95,6 +100,7 @@ pub fn learn(
         }
         learned.profiles = Profiles::from_sums(&sums, shape, is_used, &steadiness);
     }
+    learned.distinctness = learned.profiles.distinctness(&typical_sizes);
     learned
 }
 
@@ -134,7 +140,6 @@ impl Learned {
         n_steps: usize,
     ) {
         let n_sources = contacts.len() / parts.sizes.len().max(1);
-        let tails: Vec<f64> = self.distinctness.iter().copied().map(tail).collect();
         let scratch = || (Mixture::default(), vec![[0.0; 2]; n_sources]);
         let one = |(mixture, means): &mut (Mixture, Vec<[f64; 2]>),
                    (cell, (size, foreign)): (usize, (&mut f64, &mut [f64]))| {
@@ -146,7 +151,7 @@ impl Learned {
                 *amount = mean[0] + mean[1] * *size;
             }
             let (mean, size_shape) = self.sizes.of(cells, cell);
-            let tails = &tails[cell_type * n_sources..];
+            let tails = &self.tails[cell_type * n_sources..];
             let prior = Prior { size: mean, size_shape, foreign: means, tails };
             mixture.load(counts.column(cell), cell_type, &self.profiles);
             (0..n_steps).for_each(|_| mixture.step(&self.profiles, &prior, size, foreign));
