@@ -77,29 +77,28 @@ pub fn products<'a, const ADDS: bool, const TRANSPOSES: bool>(
         start: &Tile,
         pairs: impl Iterator<Item = (&'a Tile, &'a Tile)> + Clone,
     ) -> Tile {
-        let mut out = ZERO;
-        for part in 0..SIDE / S::F64_LANES {
+        // Eight vectors of sums cover whole columns, so that narrow vectors share each broadcast.
+        let (mut out, width, n_parts) = (ZERO, S::F64_LANES, SIDE / S::F64_LANES);
+        for first in (0..n_parts).map(|group| group * width) {
             let mut sums = [simd.splat_f64s(0.0); SIDE];
-            for column in 0..SIDE {
-                sums[column] = S::as_simd_f64s(&start[column]).0[part];
-            }
+            sums.copy_from_slice(S::as_simd_f64s(start[first..first + width].as_flattened()).0);
             for (a, b) in pairs.clone() {
                 for k in 0..SIDE {
-                    let left = S::as_simd_f64s(&a[k]).0[part];
-                    for column in 0..SIDE {
+                    for (at, sum) in sums.iter_mut().enumerate() {
+                        let (column, part) = (first + at / n_parts, at % n_parts);
+                        let left = S::as_simd_f64s(&a[k]).0[part];
                         let right =
                             simd.splat_f64s(if TRANSPOSES { b[k][column] } else { b[column][k] });
-                        sums[column] = if ADDS {
-                            simd.mul_add_e_f64s(left, right, sums[column])
+                        *sum = if ADDS {
+                            simd.mul_add_e_f64s(left, right, *sum)
                         } else {
-                            simd.negate_mul_add_e_f64s(left, right, sums[column])
+                            simd.negate_mul_add_e_f64s(left, right, *sum)
                         };
                     }
                 }
             }
-            for column in 0..SIDE {
-                S::as_mut_simd_f64s(&mut out[column]).0[part] = sums[column];
-            }
+            let columns = out[first..first + width].as_flattened_mut();
+            S::as_mut_simd_f64s(columns).0.copy_from_slice(&sums);
         }
         out
     }
