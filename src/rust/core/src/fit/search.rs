@@ -33,11 +33,11 @@ const ERROR_PER_GAIN: f64 = 50.0;
 const STALLED_GAIN: f64 = 0.05;
 /// With shortcuts: the gain that is too small to seek, and the longest step left to extrapolation.
 const SHORTCUT_FLAT: f64 = 2e-3;
-const LONGEST_REMAINDER: f64 = 0.4;
+const LONGEST_REMAINDER: f64 = 0.8;
 /// Each of these is a constant and a part per latent effect. Gains grow with the effects, so this
 /// leaves about the same small relative error in `theta` at any size.
 const FIRST_ERROR: [f64; 2] = [1.0, 0.05];
-const SHORTCUT_GAIN: [f64; 2] = [0.04, 3.5e-5];
+const SHORTCUT_GAIN: [f64; 2] = [0.1, 5e-5];
 const SHORTCUT_ERROR: [f64; 2] = [0.3, 3e-4];
 /// Under a leak the weights change faster with the mode, which must be this much more precise:
 /// in a full search, and in one with shortcuts.

@@ -140,20 +140,23 @@ pub fn times<'a>(simd: impl Simd, pairs: impl Iterator<Item = (&'a Tile, &'a Col
 #[inline(always)]
 pub fn transposed_times<'a, S: Simd>(
     simd: S,
-    pairs: impl Iterator<Item = (&'a Tile, &'a Column)>,
+    pairs: impl Iterator<Item = (&'a Tile, &'a Column)> + Clone,
 ) -> Column {
-    let mut sums = ZERO;
-    for (a, x) in pairs {
-        for k in 0..SIDE {
-            let terms = S::as_simd_f64s(&a[k]).0.iter().zip(S::as_simd_f64s(x).0);
-            for (sum, (&a, &x)) in S::as_mut_simd_f64s(&mut sums[k]).0.iter_mut().zip(terms) {
-                *sum = simd.mul_add_e_f64s(a, x, *sum);
+    // As many columns at a time as fill eight vectors, which stay in registers.
+    let (mut out, width) = ([0.0; SIDE], S::F64_LANES);
+    for first in (0..SIDE / width).map(|group| group * width) {
+        let mut sums = ZERO;
+        for (a, x) in pairs.clone() {
+            for k in 0..width {
+                let terms = S::as_simd_f64s(&a[first + k]).0.iter().zip(S::as_simd_f64s(x).0);
+                for (sum, (&a, &x)) in S::as_mut_simd_f64s(&mut sums[k]).0.iter_mut().zip(terms) {
+                    *sum = simd.mul_add_e_f64s(a, x, *sum);
+                }
             }
         }
-    }
-    let mut out = [0.0; SIDE];
-    for (out, s) in out.iter_mut().zip(&sums) {
-        *out = ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+        for (out, s) in out[first..first + width].iter_mut().zip(&sums) {
+            *out = ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+        }
     }
     out
 }

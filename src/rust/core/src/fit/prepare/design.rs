@@ -13,6 +13,8 @@ use crate::vectorized;
 const ABSENT: u32 = u32::MAX;
 /// Shorter runs are handled cell by cell.
 const SHORTEST_RUN: usize = 16;
+/// So many of those cells are reordered together.
+const INTERLEAVED: usize = 256;
 
 #[derive(Clone)]
 pub enum Multiplier {
@@ -116,14 +118,18 @@ struct Routes {
 
 impl Routes {
     fn new(stretches: impl Iterator<Item = (Span, u32)>) -> Self {
-        let mut routes = Self::default();
+        let (mut routes, mut singles) = (Self::default(), Vec::new());
         for (cells, position) in stretches {
             if cells.len() >= SHORTEST_RUN {
                 routes.runs.push((cells, position as usize));
             } else {
-                routes.singles.extend(cells.map(|cell| [cell as u32, position]));
+                singles
+                    .extend(cells.enumerate().map(|(turn, cell)| (turn, [cell as u32, position])));
             }
         }
+        // Stretches take turns, so that an addition need not wait for the one before it.
+        singles.chunks_mut(INTERLEAVED).for_each(|part| part.sort_by_key(|(turn, _)| *turn));
+        routes.singles = singles.into_iter().map(|(_, single)| single).collect();
         routes
     }
 
