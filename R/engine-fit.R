@@ -45,7 +45,18 @@ engine_fit <- function(problem, counts, genes, threads = 1L, verbose = FALSE, ca
     moderation = problem$moderation, priors = as.list(problem$priors), run = engine_run$name,
     hash = if (!is.null(engine_run$name)) rlang::hash(list(model, length(problem$covariates)))
   ))
-  call_engine(rust_fit, arguments, threads, engine_progress(verbose, "Fitting genes", length(genes)), call)
+  engine <- call_engine(rust_fit, arguments, threads, engine_progress(verbose, "Fitting genes", length(genes)), call)
+  if (model$options$packed) {
+    engine$unbounded <- lapply(engine$unbounded, function(basis) if (!is.null(basis)) rle(round(c(basis), 12)))
+  }
+  engine
+}
+
+# The directions in which one separated gene has no finite estimate, by column. With packed covariances they are stored
+# as runs, since most of their entries are zero.
+unbounded_directions <- function(engine, gene) {
+  basis <- engine$unbounded[[gene]]
+  if (is.list(basis)) matrix(inverse.rle(basis), nrow(engine$coefficients)) else basis
 }
 
 # Past this many columns of the design, covariances would outweigh all else in a fit. Each is then a list with the
@@ -70,7 +81,8 @@ gene_covariances <- function(engine, genes) {
   if (length(known) == 0) {
     return(list(covariance = matrix(NA_real_, length(place), length(genes)), spread = matrix(0, 0, length(genes))))
   }
-  bytes <- as.raw(unlist(engine$covariance_spread[genes], use.names = FALSE))
+  spreads <- engine$covariance_spread[genes[known]]
+  bytes <- unlist(lapply(spreads, `length<-`, max(lengths(spreads))), use.names = FALSE)
   list(
     covariance = unpack(unlist(engine$covariance[genes], use.names = FALSE)),
     spread = unpack(readBin(bytes, "double", length(bytes) / 4, size = 4, endian = "little"))

@@ -68,7 +68,7 @@ covariance_forms <- function(fit, parts) {
   variance <- spread <- matrix(NA_real_, nrow(parts$shared), length(fit$targets))
   n_entries <- nrow(fit$engine$coefficients)^2
   fitted <- which(has_estimates(fit))
-  for (genes in split(fitted, (seq_along(fitted) - 1L) %/% as.integer(ceiling(2e6 / n_entries)))) {
+  for (genes in split(fitted, (seq_along(fitted) - 1L) %/% as.integer(ceiling(2e5 / n_entries)))) {
     own <- gene_covariances(fit$engine, genes)
     variance[, genes] <- quadratic_forms(parts, own$covariance, genes)
     squares <- lapply(seq_len(nrow(own$spread) / n_entries), function(k) {

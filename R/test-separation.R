@@ -75,11 +75,11 @@ match_joint_test <- function(tests, directions) {
 over_separated <- function(fit, parts, otherwise, summarize) {
   values <- matrix(otherwise, nrow(parts$shared), length(fit$targets))
   separated <- which(fit$engine$status == "separation")
-  widths <- lengths(fit$engine$unbounded[separated]) / nrow(fit$engine$coefficients)
-  for (some in split(seq_along(separated), as.integer(cumsum(widths) * nrow(values) / 2e6))) {
-    genes <- separated[some]
-    owner <- rep(genes, widths[some])
-    movement <- linear_forms(parts, matrix(unlist(fit$engine$unbounded[genes]), ncol = length(owner)), owner)
+  most_movements <- as.double(nrow(values)) * nrow(fit$engine$coefficients)
+  for (genes in in_runs(separated, ceiling(1e6 / most_movements))) {
+    directions <- lapply(genes, unbounded_directions, engine = fit$engine)
+    owner <- rep(genes, vapply(directions, ncol, 0L))
+    movement <- linear_forms(parts, do.call(cbind, directions), owner)
     values[, genes] <- summarize(movement, function(terms) t(rowsum(t(terms), owner)), genes)
   }
   values
@@ -125,7 +125,7 @@ approximate_joint_ratio <- function(fit, gene, contrasts, estimates) {
   if (!isTRUE(pseudo_count > 0)) {
     return(sum(estimates^2))
   }
-  movement <- contrasts %*% fit$engine$unbounded[[gene]]
+  movement <- contrasts %*% unbounded_directions(fit$engine, gene)
   decomposition <- qr(movement[, colSums(movement^2) > 1e-10, drop = FALSE])
   if (decomposition$rank == 0 || decomposition$rank < ncol(decomposition$qr)) {
     return(sum(estimates^2))

@@ -59,7 +59,8 @@ pub struct GeneFit {
 #[derive(Clone)]
 pub struct Packed {
     pub covariance: Vec<f64>,
-    /// Little-endian single precision, which is ample for degrees of freedom.
+    /// Little-endian single precision, which is ample for degrees of freedom. The last matrices, of
+    /// parameters at a bound, are zero and are left out.
     pub spread: Vec<u8>,
 }
 
@@ -120,7 +121,9 @@ impl GeneFit {
             kept
         };
         let covariance = triangles(std::mem::take(&mut self.covariance));
-        let spread = triangles(std::mem::take(&mut self.covariance_spread));
+        let mut spread = triangles(std::mem::take(&mut self.covariance_spread));
+        let n_used = spread.iter().rposition(|&value| value != 0.0).map_or(0, |last| last + 1);
+        spread.truncate(n_used.next_multiple_of(covariance.len()));
         let spread = spread.into_iter().flat_map(|value| (value as f32).to_le_bytes()).collect();
         self.packed = Some(Packed { covariance, spread });
     }
