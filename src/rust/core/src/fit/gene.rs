@@ -25,6 +25,8 @@ use crate::vectorized;
 
 /// A rough pilot ends with a step that changes the fit by less than this.
 pub const ROUGH_PILOT: f64 = 1.0;
+/// The gain that is too small to seek in variances that their posteriors will replace.
+const BEFORE_MODERATION: f64 = 1e-3;
 
 /// The genes of one call, and what differs between them.
 #[derive(Clone, Copy)]
@@ -179,7 +181,9 @@ impl<'a> Workspace<'a> {
         laplace.restart(model.options.family, latent);
         laplace.work = Default::default();
         let mut posterior = Posterior::new(model, laplace, gene, Criterion::of(model));
-        let mut optimum = maximize(&mut posterior, parameters, tolerance(model, gene, 0.0))?;
+        let least_gain =
+            if self.genes.moderation.terms.is_empty() { 0.0 } else { BEFORE_MODERATION };
+        let mut optimum = maximize(&mut posterior, parameters, tolerance(model, gene, least_gain))?;
         let (point, family) = (&optimum.point, model.options.family);
         let log_prior = log_prior(model.system(), &point.parameters);
         fit.log_likelihood = Some(point.value + optimum.remaining_gain - log_prior);

@@ -2,7 +2,8 @@
 //!
 //! Each cell has a few *slots*, and each slot names one latent effect and a multiplier. A factor is
 //! one slot however many levels it has. Cells are sorted so that most slots are constant over long
-//! runs, where the products become vector loops.
+//! runs, where the products become vector loops. Slots that change only in steps cut the cells into
+//! *segments*, and all products among those slots share one pass over the cells.
 
 use crate::linalg::sparse::{Entry, Pattern};
 use crate::math::simd::{sum_by, update};
@@ -90,6 +91,16 @@ impl Slot {
         self.effects = order.iter().map(|&cell| self.effects[cell]).collect();
         if let Multiplier::Shared(values) = &mut self.multiplier {
             *values = order.iter().map(|&cell| values[cell]).collect();
+        }
+    }
+
+    /// Whether the multiplier changes only where the effect does.
+    fn is_stepwise(&self) -> bool {
+        match &self.multiplier {
+            Multiplier::One => true,
+            Multiplier::Shared(values) => (self.stretches(self))
+                .all(|(cells, _)| values[cells].array_windows().all(|[a, b]| a == b)),
+            Multiplier::Covariate(_) => false,
         }
     }
 
@@ -188,18 +199,28 @@ fn elements<const N: usize>(columns: [&[f64]; N], cell: u32) -> [f64; N] {
     values
 }
 
-/// One slot, or a pair of slots, with the positions that its cells map to.
+/// One slot, or a pair of slots, with the positions that its rows map to.
 struct Block {
     slots: [Option<usize>; 2],
     routes: Routes,
 }
 
+/// The blocks whose rows are the cells, or the segments.
+struct Layer {
+    n_rows: usize,
+    multipliers: Vec<Multiplier>,
+    /// Those of single slots, and those of pairs.
+    blocks: [Vec<Block>; 2],
+}
+
+const LINEAR: usize = 0;
+const QUADRATIC: usize = 1;
+
 /// In every product, `covariates` is the gene's own columns: cells by covariates, by column.
 pub struct Design {
-    n_cells: usize,
-    multipliers: Vec<Multiplier>,
-    linear: Vec<Block>,
-    quadratic: Vec<Block>,
+    cells: Layer,
+    /// With the routes from the cells to them.
+    segments: Option<(Routes, Layer)>,
 }
 
 fn pairs(n_slots: usize) -> impl Iterator<Item = (usize, usize)> {
@@ -213,9 +234,77 @@ impl Design {
     }
 
     pub fn new(slots: Vec<Slot>, pattern: &Pattern) -> Self {
-        let single = |(index, slot): (usize, &Slot)| Block {
-            slots: [Some(index), None],
-            routes: Routes::new(slot.stretches(slot).map(|(cells, entry)| (cells, entry[0]))),
+        let n_cells = slots[0].effects.len();
+        let is_stepwise: Vec<bool> = slots.iter().map(Slot::is_stepwise).collect();
+        let mut stepwise: Vec<Slot> =
+            (0..slots.len()).filter(|&at| is_stepwise[at]).map(|at| slots[at].clone()).collect();
+        let begins = |&cell: &usize| {
+            cell == 0 || stepwise.iter().any(|slot| slot.effects[cell] != slot.effects[cell - 1])
+        };
+        let starts: Vec<usize> = (0..n_cells).filter(begins).collect();
+        if stepwise.len() < 2 || 2 * starts.len() > n_cells {
+            return Self { cells: Layer::new(slots, pattern, |_, _| true), segments: None };
+        }
+        stepwise.iter_mut().for_each(|slot| slot.reorder(&starts));
+        let spans = starts.iter().zip(starts[1..].iter().chain([&n_cells]));
+        let routes = Routes::new(spans.map(|(&start, &end)| start..end).zip(0..));
+        Self {
+            cells: Layer::new(slots, pattern, |a, b| !(is_stepwise[a] && is_stepwise[b])),
+            segments: Some((routes, Layer::new(stepwise, pattern, |_, _| true))),
+        }
+    }
+
+    pub fn n_cells(&self) -> usize {
+        self.cells.n_rows
+    }
+
+    /// `out += A latent`
+    pub fn add_times(&self, covariates: &[f64], latent: &[f64], out: &mut [f64]) {
+        self.spread(LINEAR, covariates, latent, out);
+    }
+
+    /// `out += A' values`
+    pub fn add_transposed(&self, covariates: &[f64], values: &[f64], out: &mut [f64]) {
+        self.collect(LINEAR, covariates, values, out);
+    }
+
+    /// `out += A' diag(weights) A`, on the pattern.
+    pub fn add_gram(&self, covariates: &[f64], weights: &[f64], out: &mut [f64]) {
+        self.collect(QUADRATIC, covariates, weights, out);
+    }
+
+    /// `out = diag(A S A')`, for a symmetric `S` given on the pattern.
+    pub fn quadratic_forms(&self, covariates: &[f64], matrix: &[f64], out: &mut [f64]) {
+        out.fill(0.0);
+        self.spread(QUADRATIC, covariates, matrix, out);
+    }
+
+    fn collect(&self, kind: usize, covariates: &[f64], values: &[f64], out: &mut [f64]) {
+        self.cells.collect(kind, covariates, values, out);
+        if let Some((routes, segments)) = &self.segments {
+            let mut sums = vec![0.0; segments.n_rows];
+            vectorized!(routes.collect([values], &mut sums));
+            segments.collect(kind, &[], &sums, out);
+        }
+    }
+
+    fn spread(&self, kind: usize, covariates: &[f64], from: &[f64], out: &mut [f64]) {
+        self.cells.spread(kind, covariates, from, out);
+        if let Some((routes, segments)) = &self.segments {
+            let mut sums = vec![0.0; segments.n_rows];
+            segments.spread(kind, &[], from, &mut sums);
+            vectorized!(routes.spread([], 1.0, &sums, out));
+        }
+    }
+}
+
+impl Layer {
+    /// It has the blocks of the pairs of slots that are `wanted`; a single slot is a pair with itself.
+    fn new(slots: Vec<Slot>, pattern: &Pattern, wanted: impl Fn(usize, usize) -> bool) -> Self {
+        let single = |at: usize| {
+            let stretches = slots[at].stretches(&slots[at]);
+            let routes = Routes::new(stretches.map(|(cells, entry)| (cells, entry[0])));
+            Block { slots: [Some(at), None], routes }
         };
         let pair = |(a, b): (usize, usize)| {
             let stretches = slots[a].stretches(&slots[b]);
@@ -223,50 +312,25 @@ impl Design {
             Block { slots: [Some(a), Some(b)], routes }
         };
         Self {
-            n_cells: slots[0].effects.len(),
-            linear: slots.iter().enumerate().map(single).collect(),
-            quadratic: pairs(slots.len()).map(pair).collect(),
+            n_rows: slots[0].effects.len(),
+            blocks: [
+                (0..slots.len()).filter(|&at| wanted(at, at)).map(single).collect(),
+                pairs(slots.len()).filter(|&(a, b)| wanted(a, b)).map(pair).collect(),
+            ],
             multipliers: slots.into_iter().map(|slot| slot.multiplier).collect(),
         }
-    }
-
-    pub fn n_cells(&self) -> usize {
-        self.n_cells
-    }
-
-    /// `out += A latent`
-    pub fn add_times(&self, covariates: &[f64], latent: &[f64], out: &mut [f64]) {
-        self.spread(&self.linear, covariates, latent, out);
-    }
-
-    /// `out += A' values`
-    pub fn add_transposed(&self, covariates: &[f64], values: &[f64], out: &mut [f64]) {
-        self.collect(&self.linear, covariates, values, out);
-    }
-
-    /// `out += A' diag(weights) A`, on the pattern.
-    pub fn add_gram(&self, covariates: &[f64], weights: &[f64], out: &mut [f64]) {
-        self.collect(&self.quadratic, covariates, weights, out);
-    }
-
-    /// `out = diag(A S A')`, for a symmetric `S` given on the pattern.
-    pub fn quadratic_forms(&self, covariates: &[f64], matrix: &[f64], out: &mut [f64]) {
-        out.fill(0.0);
-        self.spread(&self.quadratic, covariates, matrix, out);
     }
 
     fn columns<'a>(&'a self, block: &Block, covariates: &'a [f64]) -> [Option<&'a [f64]>; 2] {
         block.slots.map(|slot| match &self.multipliers[slot?] {
             Multiplier::One => None,
             Multiplier::Shared(values) => Some(&values[..]),
-            Multiplier::Covariate(index) => {
-                Some(&covariates[index * self.n_cells..][..self.n_cells])
-            }
+            Multiplier::Covariate(index) => Some(&covariates[index * self.n_rows..][..self.n_rows]),
         })
     }
 
-    fn collect(&self, blocks: &[Block], covariates: &[f64], values: &[f64], out: &mut [f64]) {
-        vectorized!(for block in blocks {
+    fn collect(&self, kind: usize, covariates: &[f64], values: &[f64], out: &mut [f64]) {
+        vectorized!(for block in &self.blocks[kind] {
             match self.columns(block, covariates) {
                 [None, None] => block.routes.collect([values], out),
                 [Some(a), None] | [None, Some(a)] => block.routes.collect([values, a], out),
@@ -275,8 +339,8 @@ impl Design {
         });
     }
 
-    fn spread(&self, blocks: &[Block], covariates: &[f64], from: &[f64], out: &mut [f64]) {
-        vectorized!(for block in blocks {
+    fn spread(&self, kind: usize, covariates: &[f64], from: &[f64], out: &mut [f64]) {
+        vectorized!(for block in &self.blocks[kind] {
             // A pair of different slots stands for both mirrored entries.
             let scale = if matches!(block.slots, [Some(a), Some(b)] if a != b) { 2.0 } else { 1.0 };
             match self.columns(block, covariates) {
