@@ -36,3 +36,15 @@ covariate_values <- function(covariate, counts, cells, genes, threads = 1L) {
   dim(values) <- c(length(cells), length(genes))
   values
 }
+
+# The positions of those `genes` that have outliers in the `cells`, and a dgCMatrix of the shape of `counts` that holds
+# only these genes, cut down; NULL if there are none.
+engine_trim_outliers <- function(counts, genes, cells, threads = 1L) {
+  arguments <- list(counts = sparse_slots(counts), genes = as.integer(genes), cells = as.integer(cells))
+  found <- call_engine(rust_trim_outliers, arguments, threads)
+  if (length(found$genes) > 0) {
+    trimmed <- new_sparse(found$rows, found$starts, found$values, nrow(counts))
+    trimmed@Dimnames <- list(rownames(counts), NULL)
+    list(genes = found$genes, counts = trimmed)
+  }
+}

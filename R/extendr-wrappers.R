@@ -6,6 +6,8 @@ rust_covariate_values <- function(arguments) .Call(wrap__rust_covariate_values, 
 
 rust_count_non_counts <- function(arguments) .Call(wrap__rust_count_non_counts, arguments)
 
+rust_trim_outliers <- function(arguments) .Call(wrap__rust_trim_outliers, arguments)
+
 rust_learn_origins <- function(arguments) .Call(wrap__rust_learn_origins, arguments)
 
 rust_unmix <- function(arguments) .Call(wrap__rust_unmix, arguments)

@@ -35,7 +35,7 @@ fit_model <- function(model, counts, columns, genes, response_scale = NULL, keep
       engine$unadjusted_coefficients <- fit_genes(counts, genes, evaluated, stated = plain)$coefficients
     }
     if (!once && model$family != "gaussian") {
-      engine$trimmed_coefficients <- trimmed_coefficients(engine, counts, columns, genes, fit_genes)
+      engine$trimmed_coefficients <- trimmed_coefficients(engine, counts, columns, genes, fit_genes, threads)
     }
     evaluated <- evaluated %||% summarize_covariates(model, engine$covariate_summary)
     engine$status[evaluated$undefined] <- "undefined_covariate"

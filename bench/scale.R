@@ -1,6 +1,6 @@
 # How time and memory grow, from a thousand cells to a million.
 #
-# Jobs: growth, geometry, wide, and million (about half an hour), which runs only if named.
+# Jobs: growth, geometry, niches and wide; million and transcriptome (a quarter of an hour each) run only if named.
 
 source("bench/common.R")
 library(smiDE)
@@ -177,5 +177,28 @@ job_million <- function() {
   ))
 }
 
-jobs <- list(growth = job_growth, geometry = job_geometry, wide = job_wide, million = job_million)
-run_jobs(jobs, default = c("growth", "geometry", "wide"))
+job_niches <- function() {
+  lung <- read_shared("cosmx_lung")
+  rows <- lapply(c(3, 24), function(n_niches) {
+    lung$cells$niche <- find_niches(lung$cells, k = n_niches)
+    seconds <- cpu_seconds(as.data.frame(suppressMessages(spatial_de(lung$counts, ~niche, lung$cells, threads = 1))))
+    data.frame(Niches = n_niches, Seconds = seconds)
+  })
+  print_table(do.call(rbind, rows), "The default analysis of the lung's sparse genes")
+}
+
+job_transcriptome <- function() {
+  tissue <- simulate_tissue(6000, 18000, cell_types = 4, niches = 60)
+  fit <- table <- NULL
+  of_fit <- cost(fit <- spatial_de(tissue$counts, ~niche, tissue$cells, threads = 1))
+  of_table <- cost(table <- as.data.frame(fit))
+  print_table(title = "18,000 genes in 60 niches and 4 types", data.frame(
+    Step = c("spatial_de()", "as.data.frame()"), Tests = sum(!is.na(table$p_value)), rbind(of_fit, of_table)
+  ))
+}
+
+jobs <- list(
+  growth = job_growth, geometry = job_geometry, niches = job_niches, wide = job_wide, million = job_million,
+  transcriptome = job_transcriptome
+)
+run_jobs(jobs, default = c("growth", "geometry", "niches", "wide"))

@@ -4,10 +4,12 @@ use extendr_api::prelude::*;
 use smide_core::batch::map_genes;
 use smide_core::data::counts::count_non_counts;
 use smide_core::data::covariate::{Covariate, Covariates, Source};
+use smide_core::data::outliers::{Trimmed, trim_outliers};
 use smide_core::error::{Error, Result};
 
 use crate::boundary::{in_parallel, respond};
 use crate::convert::Arguments;
+use crate::spatial::from_one;
 
 pub fn read(covariates: &Arguments) -> Result<Vec<Covariate<'_>>> {
     covariates
@@ -67,8 +69,20 @@ fn rust_count_non_counts(arguments: List) -> List {
     })
 }
 
+#[extendr]
+fn rust_trim_outliers(arguments: List) -> List {
+    respond(arguments, |a| {
+        let (counts, genes, cells) =
+            (a.sparse("counts")?, a.indices("genes")?, a.indices("cells")?);
+        let Trimmed { genes, starts, rows, values } =
+            in_parallel(a, |_| Ok(trim_outliers(counts, &genes, &cells)))?;
+        Ok(list!(genes = from_one(genes), starts = starts, rows = rows, values = values))
+    })
+}
+
 extendr_module! {
     mod covariates;
     fn rust_covariate_values;
     fn rust_count_non_counts;
+    fn rust_trim_outliers;
 }

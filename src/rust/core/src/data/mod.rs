@@ -3,5 +3,6 @@
 pub mod background;
 pub mod counts;
 pub mod covariate;
+pub mod outliers;
 pub mod overlap;
 pub mod rank;
