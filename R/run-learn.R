@@ -2,13 +2,13 @@
 # so that `targets`, blocks, threads and workers change no result.
 
 # Returns `learned`: a plain list with a named part for each thing that is learned. The fit stores it, and the job of
-# each block is given it. A checkpoint saves it as a stage of its own.
-learn_from_genes <- function(tissue, models, plan, runner, call) {
+# each block is given it. A checkpoint saves it as a stage of its own. Every model will fit the genes in `tested`.
+learn_from_genes <- function(tissue, models, plan, tested, runner, call) {
   run_stage(runner, "learned", function() {
     learned <- list()
     learned$origins <- learn_study_origins(tissue, plan, runner$threads)
     learned$field_shapes <- learn_field_shapes(tissue, models, plan, runner$threads)
-    learned$priors <- lapply(models, learn_model_priors, tissue, learned, runner$threads)
+    learned$priors <- lapply(models, learn_model_priors, tissue, learned, tested, runner$threads)
     names(learned$priors) <- vapply(models, function(one) group_key(one$labels), "")
     learned
   })
@@ -20,16 +20,22 @@ learning_sizes <- list(
   field = c(cells = 2500, unit_genes = 200, effect_genes = 64)
 )
 
-# The priors of `one` model: of its variances between `units`, and then of its `effects`.
-learn_model_priors <- function(one, tissue, learned, threads) {
+# The priors of `one` model: of its variances between `units`, and then of its `effects`. If the final fit will
+# repeat the pilot of the latter, the names of its `effect_genes` stand in for them.
+learn_model_priors <- function(one, tissue, learned, tested, threads) {
   sizes <- learning_sizes[[if (is.null(one$model$field)) "plain" else "field"]]
+  effect_genes <- learning_genes(tissue, sizes[["effect_genes"]])
+  n_cells <- length(one$cells)
   one <- with_learned(thin_group(one, tissue, sizes[["cells"]], threads), tissue, learned, threads)
-  extras <- model_extras(one, learned, threads)
+  delayedAssign("extras", model_extras(one, learned, threads))
   fit_genes <- function(model, n_genes, keep_effects = FALSE) {
     stated <- c(extras, list(keep_effects = keep_effects))
     fit_learning_genes(replace(one, "model", list(model)), tissue, n_genes, stated, threads)
   }
   units <- learn_unit_priors(one$model, fit_genes, sizes[["unit_genes"]])
+  if (length(one$cells) == n_cells && !has_spots(tissue) && all(effect_genes %in% tested)) {
+    return(list(units = units, effect_genes = rownames(tissue$counts)[effect_genes]))
+  }
   pilot <- fit_genes(with_unit_priors(one$model, units), sizes[["effect_genes"]])
   list(units = units, effects = learn_effect_priors(pilot))
 }

@@ -20,6 +20,8 @@ fit_models <- function(models, tissue, genes, filtered, learned, runner, call) {
     fit$targets <- targets
     fit$model <- one$model[names(one$model) != "gene_columns"]
     fit$model$response_scale <- one$response_scale
+    pilot <- match(learned$priors[[group_key(one$labels)]][["effect_genes"]], targets)
+    if (length(pilot) > 0) fit$model$effect_priors <- learn_effect_priors(subset_model_fit(fit, pilot))
     c(list(fit = fit), one[c("labels", "cells", "covariates")])
   }, models, seq_along(models))
   # A gene that a type does not express is no failure.

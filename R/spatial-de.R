@@ -182,8 +182,9 @@ spatial_de <- function(x, formula, metadata = NULL, cell_type = "cell_type", cel
   for (one in built$models) check_table_size(n_default_contrasts(one$model), length(genes))
 
   runner <- start_run(runner, tissue$counts, genes, analysis_inputs(settings, plan, tissue, built$models), call)
-  learned <- learn_from_genes(tissue, built$models, plan, runner, call)
-  models <- fit_models(built$models, tissue, genes, overlap$ratio > max_overlap_ratio, learned, runner, call)
+  filtered <- overlap$ratio > max_overlap_ratio
+  learned <- learn_from_genes(tissue, built$models, plan, genes[rowSums(filtered, na.rm = TRUE) == 0], runner, call)
+  models <- fit_models(built$models, tissue, genes, filtered, learned, runner, call)
   given$proportions <- if (!is.null(spots)) `rownames<-`(spots$given, colnames(study$counts))
   if (isTRUE(learned$origins$has_own_sizes)) study$library_size <- learned$origins$sizes * (study$library_size > 0)
   panels <- fit_panels(study, genes, tissue$radius, spatial_de, given)

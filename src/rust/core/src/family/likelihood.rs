@@ -166,7 +166,7 @@ impl Likelihood {
         let at = move |[count, mean]: [f64; 2]| NegativeBinomial::new(count, mean, dispersion);
         // In the log mean first.
         vectorized!(match (self.family, term) {
-            (_, CellTerm::ObservedExcess | CellTerm::MissingWeightSlope) => out.fill(0.0),
+            (_, CellTerm::ObservedExcess | CellTerm::MissingWeightSlope) => {}
             (Family::NegativeBinomial, CellTerm::ExpectedWeight) => {
                 fill(out, both, move |cell| at(cell).expected_weight());
             }
@@ -196,8 +196,8 @@ impl Likelihood {
                 mean.chain::<3>(out);
                 mean.add_foreign(out, 2.0, &self.weight);
             }
-            CellTerm::ObservedExcess => mean.add_foreign(out, -1.0, &self.score),
-            CellTerm::MissingWeightSlope => mean.add_foreign(out, 1.0, &self.weight),
+            CellTerm::ObservedExcess => mean.set_foreign(out, -1.0, &self.score),
+            CellTerm::MissingWeightSlope => mean.set_foreign(out, 1.0, &self.weight),
         });
     }
 

@@ -50,6 +50,15 @@ impl Mean {
         }
     }
 
+    /// Sets `terms` to `scale (1 - p) values`.
+    #[inline(always)]
+    pub fn set_foreign(&self, terms: &mut [f64], scale: f64, values: &[f64]) {
+        if self.shares.is_empty() {
+            return terms.fill(0.0);
+        }
+        fill(terms, [&self.shares, values], |[p, value]| scale * (1.0 - p) * value);
+    }
+
     /// Adds `scale (1 - p) values` to `terms`.
     #[inline(always)]
     pub fn add_foreign(&self, terms: &mut [f64], scale: f64, values: &[f64]) {

@@ -62,6 +62,8 @@ pub struct Laplace<'a> {
     pub leverages: Vec<f64>,
     /// What a solve may leave. It falls with the step, so that convergence is quadratic.
     pub(super) solve_tolerance: f64,
+    /// Scratch for what the observed information has beyond the weights.
+    pub(super) excess: Vec<f64>,
     /// The prior precision times the latent vector.
     pub(super) pull: Vec<f64>,
     pub(super) joint: f64,
@@ -89,6 +91,7 @@ impl<'a> Laplace<'a> {
             leverages: vec![0.0; n_cells],
             eta: vec![0.0; n_cells],
             solve_tolerance: 0.0,
+            excess: Vec::new(),
             pull: per_latent(),
             joint: 0.0,
             work: Work::default(),

@@ -110,8 +110,8 @@ impl Laplace<'_> {
         if left <= enough {
             return first.to_vec();
         }
-        let mut excess = vec![0.0; self.eta.len()];
-        self.likelihood.cell_terms(CellTerm::ObservedExcess, &gene.response, &mut excess);
+        self.excess.resize(self.eta.len(), 0.0);
+        self.likelihood.cell_terms(CellTerm::ObservedExcess, &gene.response, &mut self.excess);
         let (mut solution, mut residual) = (vec![0.0; right.len()], right.to_vec());
         // `safe_image` is `H direction`, which follows from the same recurrence as the direction.
         let (mut direction, mut safe_image) = (first.to_vec(), right.to_vec());
@@ -119,7 +119,9 @@ impl Laplace<'_> {
             let mut image = safe_image.clone();
             self.scratch.fill(0.0);
             self.system.design.add_times(&gene.covariates, &direction, &mut self.scratch);
-            vectorized!(update(&mut self.scratch, [&excess], |change, [excess]| change * excess));
+            vectorized!(
+                update(&mut self.scratch, [&self.excess], |change, [excess]| change * excess)
+            );
             self.system.design.add_transposed(&gene.covariates, &self.scratch, &mut image);
             let [safe, observed] = [&safe_image, &image].map(|x| vectorized!(dot(&direction, x)));
             if observed < LEAST_CURVATURE * safe {
