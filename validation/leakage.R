@@ -1,6 +1,7 @@
 # Does the additive leak stop false positives from a rare, bright neighbor, and does it do harm otherwise?
 # Genes are simulated on the real colon cells, and tested in the 3,844 macrophages. All types have the same profile, so
 # expression cannot tell a leak from a cell's own; only the totals against the named library sizes can.
+# The colon has more types than there are sources, so the mast cells can count as one source with the macrophages.
 # Rscript validation/leakage.R [leak] [power] [field]
 
 source("bench/common.R")

@@ -118,7 +118,7 @@ job_patients <- function() {
 
 job_spots <- function() {
   withr::local_seed(3)
-  tests <- repeats(36, function(seed) {
+  tests <- repeats(144, function(seed) {
     spots <- one_type(500, seed)
     field <- field_source(spots)
     shares <- proportions(exp(cbind(first = 0.7 + field(), second = field())), 1)

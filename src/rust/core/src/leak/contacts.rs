@@ -10,6 +10,12 @@ pub const N_SCALES: usize = 3;
 
 pub type ByScale = [f64; N_SCALES];
 
+/// `sum_b contact_b (k_b + k'_b size)`, where `kernel` begins with `k` and `k'` of each scale.
+pub fn transfer(kernel: &[f64], contact: ByScale, size: f64) -> f64 {
+    let by_scale = kernel.as_chunks::<2>().0.iter().zip(contact);
+    by_scale.map(|([fixed, by_size], contact)| contact * (fixed + by_size * size)).sum()
+}
+
 /// All cells of a tissue, as senders.
 pub struct Contacts<'a> {
     pub neighborhoods: Neighborhoods,

@@ -10,7 +10,7 @@
 
 use faer::Mat;
 
-use super::contacts::{ByScale, N_SCALES};
+use super::contacts::{ByScale, N_SCALES, transfer};
 use super::given::{SizePriors, given_size, type_ratios, type_sums};
 use super::rates::{Evidence, N_NEAR_TERMS, Rates};
 use crate::linalg::dense::{DenseCholesky, gram};
@@ -97,9 +97,7 @@ impl Regression<'_> {
 
     /// What a source sends to a cell under a `kernel`, before the pair's multiplier.
     fn sent(&self, contacts: &[ByScale], cell: usize, source: usize, kernel: &[f64]) -> f64 {
-        let contact = contacts[cell * self.evidence.shape.n_sources + source];
-        let by_scale = kernel.chunks_exact(2).zip(contact);
-        by_scale.map(|(pair, contact)| contact * (pair[0] + pair[1] * self.own[cell])).sum()
+        transfer(kernel, contacts[cell * self.evidence.shape.n_sources + source], self.own[cell])
     }
 
     /// What some `sources` send, standardized: by the contacts, and by the instruments.

@@ -6,7 +6,7 @@
 
 use rayon::prelude::*;
 
-use super::contacts::{ByScale, Contacts};
+use super::contacts::{Contacts, transfer};
 use crate::spatial::radius::Neighbor;
 
 /// Links that carry less than this share of a cell's foreign transcripts are left out.
@@ -95,10 +95,7 @@ fn weigh(
     by_source: &mut [f64],
 ) -> Vec<(usize, f64)> {
     let (size, foreign) = (parts.sizes[cell], &parts.foreign[cell * by_source.len()..]);
-    let weight = |contact: ByScale| -> f64 {
-        let by_scale = kernel.chunks_exact(2).zip(contact);
-        by_scale.map(|(pair, contact)| contact * (pair[0] + pair[1] * size)).sum()
-    };
+    let weight = |contact| transfer(kernel, contact, size);
     let far = tissue.kernel((BACKGROUND_DISTANCE * tissue.spacing).powi(2));
     by_source.fill(weight(far) * tissue.totals[cell] + f64::MIN_POSITIVE);
     let kernels: Vec<(usize, f64)> =

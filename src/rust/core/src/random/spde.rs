@@ -52,7 +52,7 @@ fn finite_elements(nodes: &[Point], triangles: &[[usize; 3]]) -> (Vec<f64>, Vec<
         triangles.iter().flat_map(|corners| PAIRS.map(|pair| pair.map(|i| corners[i] as u32)));
     let (entries, targets) = merge_entries(pairs);
     let (mut mass, mut stiffness) = (vec![0.0; nodes.len()], vec![0.0; entries.len()]);
-    for (corners, targets) in triangles.iter().zip(targets.chunks_exact(PAIRS.len())) {
+    for (corners, targets) in triangles.iter().zip(targets.as_chunks::<{ PAIRS.len() }>().0) {
         let opposite: [Point; 3] = std::array::from_fn(|i| {
             let (from, to) = (nodes[corners[(i + 1) % 3]], nodes[corners[(i + 2) % 3]]);
             [to[0] - from[0], to[1] - from[1]]
