@@ -72,20 +72,21 @@ test_contrasts <- function(fit, comparison = NULL, term = NULL, by = NULL, contr
     abort_smide("A joint test has no fold change, so it cannot have a {.arg min_fold_change}.", "argument")
   }
   models <- fitted_models(fit, call)
-  contrasts_of <- function(models) contrasts_of_models(models, comparison, term, by, contrasts, prior_sd, call)
+  contrasts_of <- function(models) contrast_maker(models, comparison, term, by, contrasts, prior_sd, call)
   has_unadjusted <- any(vapply(models, function(one) !is.null(one$fit$engine[["unadjusted_coefficients"]]), TRUE))
-  unadjusted <- if (has_unadjusted) contrasts_of(lapply(models, without_field_estimates)) else list(NULL)
-  tables <- Map(function(one, tidy, unadjusted) {
+  tidy_of <- contrasts_of(models)
+  unadjusted_of <- if (has_unadjusted) contrasts_of(lapply(models, without_field_estimates))
+  tables <- Map(function(one, index) {
+    unadjusted <- if (has_unadjusted) unadjusted_of(index)$log_fold_change
+    tidy <- tidy_of(index)
     if (min_fold_change > 1 && "numerator_df" %in% names(tidy)) {
       abort_smide("A curve has no one fold change to test against {.arg min_fold_change}.", "argument", call = call)
     }
     if (min_fold_change > 1) tidy$p_value <- threshold_p_value(tidy, log(min_fold_change))
-    others <- list(
-      log2_fold_change_shrunk = shrunk_effects(tidy, one$fit), log2_fold_change_unadjusted = unadjusted$log_fold_change
-    )
+    others <- list(log2_fold_change_shrunk = shrunk_effects(tidy, one$fit), log2_fold_change_unadjusted = unadjusted)
     peaks <- if ("numerator_df" %in% names(tidy)) curve_peaks(one$fit, tidy$term[1], call)
     c(fold_change_table(tidy, one$fit$model$family, level), lapply(Filter(length, others), `/`, log(2)), peaks)
-  }, models, contrasts_of(models), unadjusted)
+  }, models, seq_along(models))
   with_panel_rows(fit, stack_models(models, tables), function(panel) {
     test_contrasts(panel,
       comparison = comparison, term = term %||% fit$settings$term, by = by, contrasts = contrasts,
@@ -99,21 +100,21 @@ resolve_comparison <- function(comparison, call) {
   if (!is.null(comparison)) match_choice(comparison, comparison_kinds, "comparison", call)
 }
 
-# One tidy table for each of `fitted_models()`.
-contrasts_of_models <- function(models, comparison, term, by, contrasts, prior_sd, call) {
+# A function that gives the tidy table of one of `fitted_models()`, by its position. These tables are wide, so a large
+# study should not hold them all at once.
+contrast_maker <- function(models, comparison, term, by, contrasts, prior_sd, call) {
   fits <- lapply(models, `[[`, "fit")
   term <- resolve_term(lapply(fits, `[[`, "model"), term, call)
   by <- check_by(lapply(fits, `[[`, "model"), term, by, call)
   # A variable that does not vary in one cell type or sample is not in its model.
   has_term <- vapply(fits, function(fit) all(c(term, by) %in% names(fit$model$terms)), TRUE)
-  tables <- vector("list", length(fits))
-  tables[!has_term] <- lapply(fits[!has_term], tidy_absent, term, call)
-  tables[has_term] <- if (is.null(contrasts)) {
-    lapply(fits[has_term], tidy_contrasts, comparison, term, by, prior_sd, call)
-  } else {
-    custom_contrasts(fits[has_term], comparison, term, by, contrasts, prior_sd, call)
+  custom <- if (!is.null(contrasts)) custom_contrasts(fits[has_term], comparison, term, by, contrasts, prior_sd, call)
+  function(index) {
+    if (!has_term[index]) {
+      return(tidy_absent(fits[[index]], term, call))
+    }
+    custom[[cumsum(has_term)[index]]] %||% tidy_contrasts(fits[[index]], comparison, term, by, prior_sd, call)
   }
-  tables
 }
 
 tidy_absent <- function(fit, term, call) {

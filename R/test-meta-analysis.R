@@ -125,7 +125,7 @@ sample_effects <- function(fits, comparison, term, by, contrasts, call) {
       check_reference_levels(factors, models[[1]]$fit$model$terms[[term]], call)
     }
     kind <- comparison %||% default_comparison(unique(unlist(lapply(factors, `[[`, term))))
-    tidy <- contrasts_of_models(models[members], kind, term, by, contrasts, 1, call)
+    tidy <- lapply(seq_along(members), contrast_maker(models[members], kind, term, by, contrasts, 1, call))
     tables[members] <- lapply(tidy, fold_change_table, models[[1]]$fit$model$family)
   }
   of_panel <- function(panel) sample_effects(panel, comparison, term, by, contrasts, call)

@@ -75,7 +75,8 @@ without_field_estimates <- function(one) {
   engine <- one$fit$engine
   engine$coefficients <- engine[["unadjusted_coefficients"]] %||% (NA * engine$coefficients)
   engine$status[is.na(engine$coefficients[1, ])] <- "not_converged"
-  if (is.matrix(engine$covariance_spread)) engine$covariance_spread <- engine$covariance_spread[0, , drop = FALSE]
+  spread <- engine$covariance_spread
+  engine$covariance_spread <- if (is.matrix(spread)) spread[0, , drop = FALSE] else rep(list(raw()), length(spread))
   one$fit$engine <- engine
   one
 }
