@@ -180,8 +180,8 @@ job_million <- function() {
 job_niches <- function() {
   lung <- read_shared("cosmx_lung")
   rows <- lapply(c(3, 24), function(n_niches) {
-    lung$cells$niche <- find_niches(lung$cells, k = n_niches)
-    seconds <- cpu_seconds(as.data.frame(suppressMessages(spatial_de(lung$counts, ~niche, lung$cells, threads = 1))))
+    cells <- cbind(lung$cells, niche = find_niches(lung$cells, k = n_niches))
+    seconds <- cpu_seconds(as.data.frame(suppressMessages(spatial_de(lung$counts, ~niche, cells, threads = 1))))
     data.frame(Niches = n_niches, Seconds = seconds)
   })
   print_table(do.call(rbind, rows), "The default analysis of the lung's sparse genes")
